@@ -166,6 +166,9 @@ class LimitsArgs(TypedDict, total=False):
     """The maximum number of GPUs that one user may hold or wait for. Default: no limit."""
     idle_node_minutes: int
     """The number of minutes for which an elastic pool keeps an unused node. Default: 25."""
+    grace_seconds: int
+    """The number of seconds that a reservation's processes have to save when it ends, if AWS leaves that long. Default:
+    120."""
 
 
 class PodRoleArgs(TypedDict, total=False):

@@ -69,6 +69,8 @@ class Limits:
     max_gpus_per_user: int | None = None
     idle_node_minutes: int = 25
     """How long an elastic pool keeps a node that nobody uses."""
+    grace_seconds: int = 120
+    """How long a reservation's processes have to save when it ends."""
 
 
 @dataclass(frozen=True)

@@ -159,6 +159,8 @@ class LimitsConfig(Model):
     """The maximum number of GPUs that one user may hold or wait for. Default: no limit."""
     idle_node_minutes: Annotated[int, v.integer(0, 10_080)] = Limits.idle_node_minutes
     """The number of minutes for which an elastic pool keeps an unused node."""
+    grace_seconds: Annotated[int, v.integer(5, 1800)] = Limits.grace_seconds
+    """The number of seconds that a reservation's processes have to save when it ends, if AWS leaves that long."""
 
 
 class RegionConfig(Model):
