@@ -47,7 +47,7 @@ class Context:
         self.in_parallel = in_parallel
         self.store = Store(aws, settings.names, now)
         self.send = send
-        self.cluster = Cluster(send)
+        self.cluster = Cluster(send, now)
         self.runners = RunnerPods(send, settings.runners)
         self.pools = Pools(aws, settings)
         self.github = github.GitHub(settings.github_url, fetch, self._secret)

@@ -3,6 +3,7 @@
 Running pods outlive a release, so fields may be added but never changed, and readers ignore those they do not know.
 """
 
+import binascii
 import json
 from dataclasses import asdict, dataclass, fields
 
@@ -31,6 +32,8 @@ STATUS_WITHIN_LINES = 60
 JUPYTER_TOPIC = "jupyter"
 MEMORY_TOPIC = "memory"
 SOURCE_TOPIC = "source"
+# A line with this event has the checksum of the desired state that the agent has read. It is repeated likewise.
+APPLIED_EVENT = "applied"
 # A line with this event says when SSH was last used.
 ACTIVITY_EVENT = "activity"
 ACTIVITY_EVERY_SECONDS = 300
@@ -71,6 +74,10 @@ EVICTION_FREE_PERCENT = 10
 PERSONAL_DIR = "/shared-personal"
 NODE_PERSONAL_DIR = "/var/lib/gpufleet-personal"
 PERSONAL_STORE_DIR = "/personal-store"
+
+
+def checksum(desired: str) -> int:
+    return binascii.crc32(desired.encode())
 
 
 @dataclass(frozen=True)

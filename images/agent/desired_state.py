@@ -12,8 +12,10 @@ from pathlib import Path
 from ...spec import podstate
 
 PATH = Path(podstate.DESIRED_DIR, podstate.DESIRED_FILE)
-# The kubelet updates the file up to 2 s after the client is told of the claim.
-OWNER_WAIT_SECONDS = 5.0
+# The client is told of a change before the kubelet delivers it, and a lost write has to be made again.
+CHANGE_WAIT_SECONDS = 5.0
+# Only a claimed pod gets logins, so a missing owner is worth a longer wait.
+_OWNER_WAIT_FACTOR = 4
 _POLL_SECONDS = 0.02
 
 
@@ -35,12 +37,14 @@ def read(path: Path = PATH) -> podstate.DesiredState | None:
 
 
 def await_state(
-    path: Path = PATH, wait: float = OWNER_WAIT_SECONDS, until: Callable[[podstate.DesiredState], bool] = bool
+    path: Path = PATH, wait: float = CHANGE_WAIT_SECONDS, until: Callable[[podstate.DesiredState], bool] = bool
 ) -> podstate.DesiredState | None:
     """Waits for an owner and for `until`, then returns the current state, or None if it cannot be read."""
-    deadline = time.monotonic() + wait
+    began = time.monotonic()
     try:
-        while not ((state := read(path)) and until(state)) and time.monotonic() < deadline:
+        while not ((state := read(path)) and until(state)):
+            if time.monotonic() - began >= (wait if state else wait * _OWNER_WAIT_FACTOR):
+                break
             time.sleep(_POLL_SECONDS)
     except BadDesiredState:
         return None

@@ -12,13 +12,13 @@ from contextlib import contextmanager, suppress
 from ...spec import buildcache, podstate
 from . import desired_state, login, sshd_config
 from .children import Child
+from .confirmation import Confirmation
 from .readiness import Readiness
 from .reports import Reports
 from .sshd import Sshd
 from .status import log
 from .tasks import TASKS, State
 
-# Logins read the desired state themselves, so this interval delays only the tasks.
 _POLL_SECONDS = 1.0
 _GRACE_SECONDS = 5.0
 # Less than the pod's termination grace period of 30 s.
@@ -39,9 +39,10 @@ def run() -> int:
 
     probes = readiness.listener.fileno()
     reports, children = Reports(), [Child(task) for task in TASKS]
-    reported = None
+    confirmation, reported = Confirmation(), None
     while True:
         next_try = sshd.start_if_due()
+        confirmation.log_if_due()
         state, status = _read_state()
         if status != reported:
             reported = status
@@ -138,7 +139,7 @@ def _signal_pipe() -> int:
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    for number in (*_STOP_SIGNALS, signal.SIGCHLD):
+    for number in (*_STOP_SIGNALS, signal.SIGCHLD, signal.SIGIO):
         signal.signal(number, lambda *_: None)
     return reader
 

@@ -1,12 +1,12 @@
 """The control plane's Kubernetes calls for dev pods and nodes."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from ...spec import names, podstate
 from ..clients.dynamo import Conflict
 from ..clients.kubernetes import KubernetesError, Object, Transport, list_all
 from ..times import iso
-from .objects import RETIRING_ANNOTATION, Node, Pod
+from .objects import RETIRING_ANNOTATION, REWRITTEN_ANNOTATION, UNCONFIRMED_ANNOTATION, Node, Pod
 
 _PODS = f"/api/v1/namespaces/{names.DEV_NAMESPACE}/pods"
 _SERVICES = f"/api/v1/namespaces/{names.DEV_NAMESPACE}/services"
@@ -30,8 +30,8 @@ def write(
 
 
 class Cluster:
-    def __init__(self, send: Transport) -> None:
-        self._send = send
+    def __init__(self, send: Transport, now: Callable[[], float]) -> None:
+        self._send, self._now = send, now
 
     def nodes(self) -> list[Node]:
         selector = f"{names.NODE_TYPE_LABEL}={names.RESERVABLE_NODE}"
@@ -61,7 +61,7 @@ class Cluster:
             {"op": "test", "path": pointer("labels", names.POD_STATE_LABEL), "value": names.WARM_POD},
             {"op": "replace", "path": pointer("labels", names.POD_STATE_LABEL), "value": names.OWNED_POD},
             {"op": "add", "path": pointer("labels", names.RESERVATION_LABEL), "value": desired.reservation_id},
-            {"op": "add", "path": pointer("annotations", podstate.DESIRED_ANNOTATION), "value": desired.to_json()},
+            *self._desire(desired),
         ]
         try:
             return self._patch_pod(pod, patch)
@@ -71,7 +71,19 @@ class Cluster:
     def set_desired_state(self, pod: Pod, desired: podstate.DesiredState) -> Pod:
         patch = [
             {"op": "test", "path": pointer("labels", names.RESERVATION_LABEL), "value": desired.reservation_id},
-            {"op": "add", "path": pointer("annotations", podstate.DESIRED_ANNOTATION), "value": desired.to_json()},
+            *self._desire(desired),
+        ]
+        return self._patch_pod(pod, patch)
+
+    def write_again(self, pod: Pod) -> Pod:
+        """Changes an annotation that nothing reads, so that the kubelet refills the pod's volumes."""
+        path = pointer("annotations", REWRITTEN_ANNOTATION)
+        return self._patch_pod(pod, [{"op": "add", "path": path, "value": pod.resource_version}])
+
+    def confirm(self, pod: Pod) -> Pod:
+        patch = [
+            {"op": "test", "path": pointer("annotations", podstate.DESIRED_ANNOTATION), "value": pod.desired},
+            {"op": "remove", "path": pointer("annotations", UNCONFIRMED_ANNOTATION)},
         ]
         return self._patch_pod(pod, patch)
 
@@ -115,6 +127,10 @@ class Cluster:
             "spec": {"unschedulable": since is not None},
         }
         return Node.from_object(write(self._send, "PATCH", f"{_NODES}/{node.name}", patch, conflicts=[NOT_FOUND]))
+
+    def _desire(self, desired: podstate.DesiredState) -> list[Object]:
+        values = {podstate.DESIRED_ANNOTATION: desired.to_json(), UNCONFIRMED_ANNOTATION: iso(self._now())}
+        return [{"op": "add", "path": pointer("annotations", key), "value": value} for key, value in values.items()]
 
     def _patch_pod(self, pod: Pod, patch: list[Object]) -> Pod:
         path = f"{_PODS}/{pod.name}"

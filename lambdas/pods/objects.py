@@ -15,6 +15,8 @@ NODE_ANNOTATION = "gpufleet/node"
 INSTANCE_TYPE_ANNOTATION = "gpufleet/instance-type"
 REVISION_ANNOTATION = "gpufleet/revision"
 USABLE_UNTIL_ANNOTATION = "gpufleet/usable-until"
+UNCONFIRMED_ANNOTATION = "gpufleet/unconfirmed-since"
+REWRITTEN_ANNOTATION = "gpufleet/rewritten-from"
 RETIRING_ANNOTATION = "gpufleet/retiring-since"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
@@ -65,6 +67,8 @@ class Pod:
     """The label by which gpu-dev's own backend marks its pods."""
     knows_uid: bool = False
     """Whether its client signs in under the pod's uid. In a pod from an earlier release, it uses the name."""
+    unconfirmed_since: float | None = None
+    """When its desired state was last changed, unless its agent has confirmed that change."""
 
     @property
     def warm(self) -> bool:
@@ -110,6 +114,7 @@ class Pod:
             revision=annotations.get(REVISION_ANNOTATION),
             usable_until=_time(annotations.get(USABLE_UNTIL_ANNOTATION)),
             desired=annotations.get(podstate.DESIRED_ANNOTATION, ""),
+            unconfirmed_since=_time(annotations.get(UNCONFIRMED_ANNOTATION)),
             requests=requests,
             ip=status.get("podIP", ""),
             ready=conditions.get("Ready", {}).get("status") == "True" and bool(status.get("podIP")) and not finished,

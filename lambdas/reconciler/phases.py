@@ -8,6 +8,7 @@ from ..scheduling.capacity import Capacity, capacity
 from . import (
     builders,
     builds,
+    delivery,
     disks,
     endings,
     idleness,
@@ -37,6 +38,7 @@ class Admission:
 
 def run_pass(run: ReconcilePass) -> None:
     """Capacity is freed first, then goes to reservations, then to CI runners, and only then to warm pods."""
+    delivery.confirm(run)
     _clean_up(run)
     _prepare(run)
     admitted = _admit(run)
@@ -48,6 +50,7 @@ def run_pass(run: ReconcilePass) -> None:
     builders.resize_build_pool(run)
     profiling.stop_exporters(run)
     idleness.reclaim_idle(run, admitted.plan.waits, growth.progress)
+    delivery.follow_up(run)
 
 
 def _clean_up(run: ReconcilePass) -> None:

@@ -64,7 +64,8 @@ def test_a_jupyter_that_does_not_start_is_reported_and_can_be_asked_for_again(wo
     row = world.row(mine)
     assert (row["status"], row["jupyter_enabled"]) == ("active", False)
     assert "did not start" in row["current_detailed_status"]
-    assert log_reads(world, minutes=1) == 0
+    # The one read confirms that the pod has been told to stop Jupyter.
+    assert (log_reads(world, minutes=1), log_reads(world, minutes=1)) == (1, 0)
 
     says(world, jupyter={"ok": True, "message": ""})
     world.act(mine, action="enable_jupyter")

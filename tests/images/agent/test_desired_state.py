@@ -45,11 +45,11 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize("content", [None, "", "\n"])
-def test_with_no_owner_a_login_waits_five_seconds_for_nothing(clock, path, content):
+def test_with_no_owner_a_login_waits_twenty_seconds_for_nothing(clock, path, content):
     if content is not None:
         path.write_text(content)
     assert admitted(path) == []
-    assert clock.now == pytest.approx(5, abs=0.05)
+    assert clock.now == pytest.approx(20, abs=0.05)
 
 
 def test_the_wait_ends_as_soon_as_the_claim_shows(clock, path):

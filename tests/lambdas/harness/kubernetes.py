@@ -102,7 +102,10 @@ def _apply(target, patch):
         holder = target
         for parent in parents:
             holder = holder[parent]
-        if step["op"] != "test":
+        if step["op"] == "remove":
+            if holder.pop(key, None) is None:
+                raise KubernetesError(422, "nothing to remove")
+        elif step["op"] != "test":
             holder[key] = step["value"]
         elif holder.get(key) != step["value"]:
             raise KubernetesError(422, "test failed")

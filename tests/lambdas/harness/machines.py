@@ -1,12 +1,13 @@
 """Fakes of Auto Scaling, EC2, the scheduler and the kubelets, which act only when a test calls them."""
 
 import itertools
+import json
 from collections import Counter
 from datetime import UTC, datetime
 
 from botocore.exceptions import ClientError
 
-from gpufleet.lambdas.pods.objects import quantity
+from gpufleet.lambdas.pods.objects import UNCONFIRMED_ANNOTATION, quantity
 from gpufleet.spec import catalogue, names, podstate
 from gpufleet.spec.node_labels import boot_labels
 
@@ -65,6 +66,11 @@ class Machines:
         """By id: (state, end)."""
         self.sold_out = set()
         self.terminated = []
+        self.delivered = {}
+        """By pod: the desired state that its agent has read."""
+        self.losing = set()
+        """The pods whose next change the kubelet loses."""
+        self._seen = {}
         self._failures = {}
 
     def edit(self, pool):
@@ -138,9 +144,24 @@ class Machines:
                 binding = {"metadata": {"name": name}, "target": {"name": node}}
                 self._kubernetes("POST", f"{PODS}/{name}/binding", {}, binding)
             used[node] += wanted
+            self._deliver(name, pod["metadata"].get("annotations", {}))
             if ready and not pod.get("status", {}).get("podIP"):
                 address = "10.0.{}.{}".format(*divmod(next(self._addresses), 256))
                 self.set_status(name, phase="Running", podIP=address, conditions=[{"type": "Ready", "status": "True"}])
+
+    def _deliver(self, pod, annotations):
+        if annotations != self._seen.get(pod):
+            self._seen[pod] = annotations
+            if pod not in self.losing:
+                self.delivered[pod] = annotations.get(podstate.DESIRED_ANNOTATION, "")
+            self.losing.discard(pod)
+
+    def confirmation(self, pod):
+        """The line of its log with which its agent confirms the desired state, if the reconciler awaits one."""
+        if UNCONFIRMED_ANNOTATION not in self._seen.get(pod, {}):
+            return ""
+        entry = {"event": podstate.APPLIED_EVENT, "checksum": podstate.checksum(self.delivered.get(pod, ""))}
+        return f"{json.dumps(entry)}\n"
 
     def answer(self, operation, params):
         pool = self._pools.get(params.get("AutoScalingGroupName"))

@@ -246,9 +246,9 @@ class World:
                 self.run_wakes()
             else:
                 assert [run.errors for run in self.tick()] == [[]]
-            before = self.machines.pods()
+            before = self.machines.pods(), dict(self.machines.delivered)
             self.machines.run_pods()
-            if self.machines.pods() == before:
+            if (self.machines.pods(), self.machines.delivered) == before:
                 return
         raise AssertionError("The pods never stop changing")
 
@@ -349,8 +349,11 @@ class World:
         self._authorize(function, needed, rights.permissions_of(function) & {needed})
 
         def make():
-            logged = self.log_of(path.split("/")[-2]) if path.endswith("/log") else None
-            return logged or self._transport(function)(method, path, query, body)
+            send = partial(self._transport(function), method, path, query, body)
+            if not path.endswith("/log"):
+                return send()
+            pod = path.split("/")[-2]
+            return self.machines.confirmation(pod) + (self.log_of(pod) or send())
 
         return self._remote(function, "kubernetes", f"{needed[1]} {needed[0]}", KubernetesError(0, "timed out"), make)
 
