@@ -67,6 +67,8 @@ LOCAL_CCACHE_DIR = "/var/cache/ccache"
 DISK_LIMIT_VARIABLE = "GPUFLEET_DISK_LIMIT_GIB"
 # What a node's root volume allows for each GPU or slice: it holds what a pod writes outside its volumes.
 ROOT_DISK_SHARE_GIB = 25
+# What it allows for the operating system and container images.
+ROOT_DISK_SYSTEM_GIB = 100
 # The kubelet evicts pods when one of the node's disks has less than this free.
 EVICTION_FREE_PERCENT = 10
 

@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...spec import podstate
+from ..files import read_text
 from .status import report
 
-_POLL_SECONDS = 30
+_POLL_SECONDS = 5
 # Counting millions of files takes minutes, so it may use only this part of one CPU.
 _DUTY_CYCLE = 0.05
 _NEAR_LIMIT = 0.8
@@ -24,8 +25,8 @@ _DISKS = {
 
 def run(state: podstate.DesiredState) -> None:
     folders = [podstate.WORKSPACE_DIR, "/tmp", podstate.LOCAL_CCACHE_DIR, *([] if state.disk else [podstate.HOME])]
-    monitor = Monitor(int(os.environ[podstate.DISK_LIMIT_VARIABLE]) * 2**30, map(Path, folders))
-    reported = ""
+    monitor = Monitor(int(os.environ[podstate.DISK_LIMIT_VARIABLE]) * 2**30, map(Path, folders), Path("/"))
+    reported = None
     while True:
         began = time.monotonic()
         if (warning := monitor.warning()) != reported:
@@ -35,14 +36,16 @@ def run(state: podstate.DesiredState) -> None:
 
 
 class Monitor:
-    def __init__(self, limit: int, folders: Iterable[Path]) -> None:
-        self._limit, self._folders = limit, list(folders)
+    """Counts what the kubelet does: the scratch `folders`, and what the container has changed of its image's `root`."""
+
+    def __init__(self, limit: int, folders: Iterable[Path], root: Path) -> None:
+        self._limit, self._folders, self._root = limit, list(folders), root
         self._at_start = {path: _percent_full(path) for path in _DISKS}
 
     def warning(self) -> str:
         """Returns the current warning, or "". It holds no figure that varies, since each change is broadcast."""
         near = self._limit * _NEAR_LIMIT
-        if shutil.disk_usage(podstate.WORKSPACE_DIR).used > near and used_bytes(self._folders) > near:
+        if sum(shutil.disk_usage(path).used for path in _DISKS) > near and self._written() > near:
             return (
                 f"This pod is near its limit of {self._limit / 2**30:.0f} GiB on the machine's disk, and ends at once "
                 "if it passes it. Delete files from /workspace, /tmp or a scratch home."
@@ -55,13 +58,23 @@ class Monitor:
                 )
         return ""
 
+    def _written(self) -> int:
+        return used_bytes(self._folders) + used_bytes([self._root], changed_since=container_started_at())
 
-def used_bytes(folders: Iterable[Path]) -> int:
-    """Like `du`, which an image may lack."""
+
+def container_started_at() -> float:
+    """Returns when PID 1 started, in seconds since the epoch."""
+    ticks = int(Path("/proc/1/stat").read_text().rpartition(")")[2].split()[19])
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+
+
+def used_bytes(folders: Iterable[Path], changed_since: float = 0) -> int:
+    """Like `du -x`, which an image may lack. It avoids even a stat of a mount point, which hangs if NFS is down."""
+    mounts = {line.split()[4] for line in read_text(Path("/proc/self/mountinfo")).splitlines()}
     total, linked, pending = 0, set[int](), list(map(str, folders))
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
-            for entry in entries:
+            for entry in (entry for entry in entries if entry.path not in mounts):
                 with suppress(OSError):
                     stat = entry.stat(follow_symlinks=False)
                     if entry.is_dir(follow_symlinks=False):
@@ -70,7 +83,7 @@ def used_bytes(folders: Iterable[Path]) -> int:
                         continue
                     elif stat.st_nlink > 1:
                         linked.add(stat.st_ino)
-                    total += stat.st_blocks * 512
+                    total += stat.st_blocks * 512 if stat.st_ctime >= changed_since else 0
     return total
 
 

@@ -9,7 +9,7 @@ from .cluster import Cluster
 from .objects import Pod
 
 _MAX_BYTES = 2 << 20
-_MAX_TOPICS = 10
+_MAX_TOPICS = 20
 _MAX_KILLS = 10**6
 
 

@@ -12,7 +12,11 @@ _HUGE_PAGES = "hugepages-2Mi"
 _EFA_HUGE_PAGES_MIB = 5120
 # What the DaemonSets on a node request.
 _RESERVED_CPUS = 0.5
-_RESERVED_GIB = 1
+# What the DaemonSets and the kernel may use. They take more than they request, and more on a larger machine.
+_RESERVED_GIB = 2
+_USABLE_MEMORY = Fraction(99, 100)
+# Allocatable disk space includes what the file system's own structures and other pods' logs take.
+_USABLE_DISK = Fraction(97, 100)
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,18 @@ class Share:
     cpu_limit: int
     memory_request_gib: int
     memory_limit_gib: int
+    """A node's limits add up to less than it can allocate, so the kernel kills a process before a pod is evicted."""
     devices: dict[str, str]
     disk_request_gib: int
     """Its share of the root volume. When a disk is nearly full, the kubelet evicts the pod furthest over this."""
     disk_limit_gib: int
     """Its share of the kubelet's disk. Its volumes and the container's own files count together. 0 if unknown."""
+
+    @property
+    def shared_memory_mib(self) -> int:
+        """The size of /dev/shm. Its files count as memory and no kill frees them, so they must not fill the limit."""
+        limit = self.memory_limit_gib * 1024
+        return min(max(8192, limit // 2), limit * 3 // 4)
 
     @property
     def huge_pages(self) -> bool:
@@ -40,8 +51,8 @@ def share(gpu_type: str, units: int, instance: catalogue.Instance, node: Node) -
         fraction *= Fraction(catalogue.SLICES[gpu_type].sevenths, 7)
     cpus, memory = fraction * instance.vcpus, fraction * instance.memory_gib
     max_cpus = fraction * (node.allocatable.get("cpu", math.inf) - _RESERVED_CPUS)
-    max_memory = fraction * (node.allocatable.get("memory", math.inf) / _GIB - _RESERVED_GIB)
-    disk_limit = math.floor(fraction * node.allocatable.get(DISK_RESOURCE, 0) / _GIB)
+    max_memory = fraction * (_USABLE_MEMORY * node.allocatable.get("memory", math.inf) / _GIB - _RESERVED_GIB)
+    disk_limit = math.floor(fraction * _scratch_gib(instance, node))
     disk = min(podstate.ROOT_DISK_SHARE_GIB * units, disk_limit // 2), disk_limit
     if resource is None:
         own_cpus, own_memory = _floor(cpus * 85 / 100, max_cpus), _floor(memory * 80 / 100, max_memory)
@@ -56,10 +67,19 @@ def share(gpu_type: str, units: int, instance: catalogue.Instance, node: Node) -
         _floor(cpus * 9 / 10, max_cpus),
         _floor(cpus * 3 / 2, instance.vcpus),
         _floor(memory * 9 / 10, max_memory),
-        _floor(memory, memory),
+        _floor(memory, max_memory),
         devices,
         *disk,
     )
+
+
+def _scratch_gib(instance: catalogue.Instance, node: Node) -> float:
+    """Returns how much a node's pods can write before the kubelet evicts one of them for a full disk."""
+    allocatable = node.allocatable.get(DISK_RESOURCE, 0)
+    usable = _USABLE_DISK * allocatable / _GIB
+    # The kubelet's disk may be the root volume even if the type has NVMe, as on a node that gpu-dev launched.
+    on_nvme = 0.8 * instance.nvme_gb * 10**9 < allocatable < instance.nvme_gb * 10**9
+    return usable if on_nvme else max(usable - podstate.ROOT_DISK_SYSTEM_GIB, usable / 2)
 
 
 def _floor(wanted: Fraction, limit: Fraction | float) -> int:

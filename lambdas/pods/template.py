@@ -109,8 +109,7 @@ def _spec(size: Share, arch: str, node: Node, settings: Settings) -> Object:
         "state": (podstate.STATE_DIR, {"emptyDir": {}}),
         "home": (podstate.HOME, {"emptyDir": {}}),
         "workspace": (podstate.WORKSPACE_DIR, {"emptyDir": {}}),
-        # Its pages count against the memory limit, and data loaders need far more than a container's usual 64 MiB.
-        "shm": ("/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": f"{max(8, size.memory_limit_gib // 2)}Gi"}}),
+        "shm": ("/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": f"{size.shared_memory_mib}Mi"}}),
         # A container's own files are on the node's small root disk; an emptyDir is on its NVMe.
         "tmp": ("/tmp", {"emptyDir": {}}),
         "local-ccache": (podstate.LOCAL_CCACHE_DIR, {"emptyDir": {}}),
@@ -175,7 +174,8 @@ def _container(size: Share, image: str, mounts: list[dict[str, str]]) -> Object:
             "timeoutSeconds": 2,
         },
         "resources": {"requests": requests, "limits": limits},
+        # Without SYS_PTRACE, even root cannot attach py-spy or gdb to the user's processes.
         # SYS_ADMIN is not needed for profiling: the nodes open the GPU counters to every user.
-        "securityContext": {"runAsUser": 0, "capabilities": {"add": ["IPC_LOCK", "SYS_RESOURCE"]}},
+        "securityContext": {"runAsUser": 0, "capabilities": {"add": ["IPC_LOCK", "SYS_PTRACE", "SYS_RESOURCE"]}},
         "volumeMounts": mounts,
     }

@@ -6,7 +6,7 @@ from ipaddress import IPv4Network
 
 from .. import catalogue, subnets
 from ..catalogue import Instance
-from ..podstate import ROOT_DISK_SHARE_GIB
+from ..podstate import ROOT_DISK_SHARE_GIB, ROOT_DISK_SYSTEM_GIB
 from ..regions import NO_CONTROL_PLANE_ZONES, REGIONS, Region
 from ..settings import Market
 from .models import FleetConfig, Pool, RegionConfig
@@ -46,8 +46,8 @@ class PoolLayout:
     @property
     def root_disk_gib(self) -> int:
         """The root volume's size. It holds images, what each pod installs and, without NVMe, pods' scratch space."""
-        default = max(200, 100 + ROOT_DISK_SHARE_GIB * sum(self.units.values())) if self.instance.nvme_gb else 500
-        return self.config.root_disk_gib or default
+        needed = ROOT_DISK_SYSTEM_GIB + ROOT_DISK_SHARE_GIB * sum(self.units.values())
+        return self.config.root_disk_gib or (max(200, needed) if self.instance.nvme_gb else 500)
 
 
 @dataclass(frozen=True)

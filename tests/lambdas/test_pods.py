@@ -25,11 +25,11 @@ def share_of(gpu_type, units):
 @pytest.mark.parametrize(
     ("gpu_type", "units", "expected"),
     [
-        ("t4", 1, (10, 18, 43, 48)),
-        ("h100", 1, (21, 36, 230, 256)),
-        ("h100", 8, (172, 192, 1843, 2048)),
-        ("h100-mig-1g", 1, (3, 5, 32, 36)),
-        ("b200-mig-3g", 1, (9, 15, 98, 109)),
+        ("t4", 1, (10, 18, 43, 45)),
+        ("h100", 1, (21, 36, 230, 245)),
+        ("h100", 8, (172, 192, 1843, 1964)),
+        ("h100-mig-1g", 1, (3, 5, 32, 35)),
+        ("b200-mig-3g", 1, (9, 15, 98, 105)),
         ("cpu-x86", 1, (27, 27, 51, 51)),
     ],
 )
@@ -54,7 +54,10 @@ def test_a_node_full_of_the_smallest_pods_fits_even_with_large_system_reservatio
         sizes = [share(kind, 1, instance, node) for kind, count in units_of(settings).items() for _ in range(count)]
 
         assert sum(size.cpu_request for size in sizes) <= room["cpu"]
-        assert sum(size.memory_request_gib for size in sizes) * 2**30 <= room["memory"]
+        assert sum(size.memory_limit_gib for size in sizes) * 2**30 <= room["memory"] - 2**30
+        for size in sizes:
+            assert size.memory_request_gib <= size.memory_limit_gib
+            assert size.shared_memory_mib < size.memory_limit_gib * 1024
 
 
 def test_quantities():
@@ -104,7 +107,7 @@ def test_only_a_pod_without_gpus_is_hidden_from_the_nvidia_runtime(region):
 
 @pytest.mark.parametrize(
     ("gpu_type", "units", "asked", "limit"),
-    [("h100", 1, 25, 3185), ("h100", 8, 200, 25480), ("h100-mig-1g", 1, 25, 455), ("t4", 1, 25, 188)],
+    [("h100", 1, 25, 3089), ("h100", 8, 200, 24716), ("h100-mig-1g", 1, 25, 441), ("t4", 1, 25, 182)],
 )
 def test_a_pod_is_limited_to_its_share_of_the_disk(region, gpu_type, units, asked, limit):
     world = region(pool("h100", 1), pool("split", 1, "h100", mig_gpus=8), pool("t4", 1))
@@ -126,3 +129,14 @@ def test_the_disk_shares_of_a_full_node_add_up_to_no_more_than_it_has():
     sizes = [share(kind, 1, instance, node) for kind, count in units_of(settings).items() for _ in range(count)]
 
     assert sum(size.disk_request_gib for size in sizes) <= sum(size.disk_limit_gib for size in sizes) <= 180
+
+
+@pytest.mark.parametrize("gpu_type", ["cpu-x86", "h100"])
+def test_a_pod_whose_scratch_space_is_on_the_root_volume_reaches_its_limit_beside_the_images(gpu_type):
+    settings = pool(gpu_type, 1)
+    instance = catalogue.INSTANCES[settings.instance_type]
+    node = replace(node_of(settings), allocatable={"ephemeral-storage": 449 * 2**30})
+    system_and_images = 100
+
+    limit = share(gpu_type, instance.gpus or 1, instance, node).disk_limit_gib
+    assert 300 < limit < 500 * 0.9 - system_and_images
