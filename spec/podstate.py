@@ -97,8 +97,8 @@ class DesiredState:
     no_persist: bool = False
     """The user asked for a scratch home."""
     recreate_env: bool = False
-    wait_for_tree: bool = False
-    """The client will use the project's tree at its first login, so the pod is not ready until staging has ended."""
+    needs_tree: bool = False
+    """A job will use the project's tree. The reservation fails if that cannot be staged."""
     warning: str = ""
     """Why the pod may end before its expiry, for its user."""
     rank: int = 0

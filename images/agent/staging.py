@@ -19,27 +19,34 @@ _DONE = _STATE / "staged"
 
 
 def run(state: podstate.DesiredState | None) -> None:
-    stager = pod_stager()
     if state is None:
+        stager = pod_stager()
         with staging_lock(stager):
             stager.warm_up()
-        return
+    elif buildcache.PROJECT_VARIABLE not in os.environ:
+        report(podstate.SOURCE_TOPIC, False, "--ref was ignored, because this region has no build cache.")
+    elif state.disk:
+        report(podstate.SOURCE_TOPIC, False, "--ref was ignored, because source is never staged into a disk.")
+    elif not _DONE.exists():
+        try:
+            ok, message = _stage_for_owner(pod_stager(), state)
+        except Exception as error:  # A job's reservation waits for the report, so there must always be one.
+            ok, message = False, f"Nothing was staged: {error!r}"
+        report(podstate.SOURCE_TOPIC, ok, message)
+        _DONE.touch()
+
+
+def _stage_for_owner(stager: Stager, state: podstate.DesiredState) -> tuple[bool, str]:
     try:
-        if not _DONE.exists():
-            _stage_for_owner(stager, state.ref)
+        with staging_lock(stager):
+            try:
+                ok, message = True, stager.stage_for_owner(state.ref, state.needs_tree)
+            except BuildCacheError as failure:
+                ok, message = False, str(failure)
+            log(message)
     finally:
         stager.busy.unlink(missing_ok=True)
-
-
-def _stage_for_owner(stager: Stager, ref: str) -> None:
-    with staging_lock(stager):
-        try:
-            ok, message = True, stager.stage_for_owner(ref)
-        except BuildCacheError as failure:
-            ok, message = False, str(failure)
-        log(message)
-    report(podstate.SOURCE_TOPIC, ok, message)
-    _DONE.touch()
+    return ok, message
 
 
 def pod_stager() -> Stager:

@@ -51,7 +51,7 @@ def run() -> int:
         if status[0] != _BAD_STATE_EVENT:
             _reconcile(children, state, reports)
         preparing = any(child.task.blocks_readiness and child.first_run_pending for child in children)
-        readiness.blocked = reports.fail_readiness or (preparing and (state is None or state.wait_for_tree))
+        readiness.blocked = reports.fail_readiness or (preparing and state is None)
 
         timeout = min(next_try or _POLL_SECONDS, _POLL_SECONDS)
         readable = select.select([signals, sshd.output, probes, *(c.output for c in children)], [], [], timeout)[0]

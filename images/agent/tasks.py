@@ -19,7 +19,7 @@ class Task:
     """Returns None if the task must not run, or else a key. The task runs once per key, and restarts if it changes."""
     as_user: bool = True
     blocks_readiness: bool = False
-    """A pod with no owner, or with `wait_for_tree`, is not ready until the task has ended, even in failure."""
+    """A pod with no owner is not ready until the task has ended, even in failure."""
     restarts: bool = False
     """The task is restarted after a failure."""
     runs_at_shutdown: bool = False
@@ -31,8 +31,9 @@ def _owned(state: State) -> object:
 
 
 def _needs_staging(state: State) -> bool:
-    """Source is never staged into a persistent home."""
-    return buildcache.PROJECT_VARIABLE in os.environ and not (state and state.disk)
+    """Source is never staged into a persistent home. If a ref was asked for, the task still runs, to say so."""
+    asked = state and (state.needs_tree or state.ref not in ("", "none"))
+    return bool(asked) or (buildcache.PROJECT_VARIABLE in os.environ and not (state and state.disk))
 
 
 def _has_disk_limit() -> bool:

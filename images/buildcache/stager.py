@@ -53,8 +53,8 @@ class Stager:
                 self._tried.add(source.entry.name)
                 self._install([source], unclaimed)
 
-    def stage_for_owner(self, ref: str) -> str:
-        """Stages `ref` and returns a message for the user, or raises Failure with one."""
+    def stage_for_owner(self, ref: str, for_job: bool = False) -> str:
+        """Stages `ref` and returns a message for the user, or raises BuildCacheError with one."""
         try:
             if self.tree.exists() and not self._origin():
                 raise BuildCacheError(f"~/{self.tree.name} was already there, and is left alone")
@@ -63,9 +63,12 @@ class Stager:
             self.warm_up()
             if ref:
                 self._move_to(ref)
+            if for_job:
+                # Even with older binaries, or none. Otherwise the job would import the image's release of the project.
+                link_atomically(self._built, self.tree.name)
             return self._describe(ref)
         except (BuildCacheError, OSError) as error:
-            raise BuildCacheError(self._handle_failure(ref, error)) from error
+            raise BuildCacheError(self._handle_failure(ref, error, for_job)) from error
         finally:
             self._remove_temporary()
 
@@ -98,10 +101,10 @@ class Stager:
         state = "built" if built == commit else f"last built at {built[:12]}" if built else "not built"
         return f"~/{self.tree.name} is at {commit[:12]} ({ref or self._project.branch}), {state}."
 
-    def _handle_failure(self, ref: str, error: Exception) -> str:
-        if ref in ("", "none") or not self._origin():
+    def _handle_failure(self, ref: str, error: Exception, for_job: bool) -> str:
+        if for_job or ref in ("", "none") or not self._origin():
             return f"Nothing was staged{f' for {ref}' if ref else ''}: {error}."
-        # With no tree and a `ready` file, `gpu-dev submit` stops. Otherwise it would run its job at the wrong commit.
+        # Moved, so that a script that expects the ref in the tree fails instead of running at the wrong commit.
         aside = self.tree.with_name(f"{self.tree.name}-default")
         self._built.unlink(missing_ok=True)
         self.tree.rename(aside)

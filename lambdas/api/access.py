@@ -45,7 +45,7 @@ def desired_state(row: Reservation, group: Sequence[Reservation] = ()) -> podsta
         disk=row.disk_name or "",
         disk_restored=row.disk_restored,
         recreate_env=row.recreate_env,
-        wait_for_tree=row.name == "repro",
+        needs_tree=bool(row.needs_tree),
         warning="" if row.routine_warning else row.warning or "",
         rank=row.node_index or 0,
         gpus=row.gpu_count,
@@ -59,9 +59,15 @@ def desired_state(row: Reservation, group: Sequence[Reservation] = ()) -> podsta
 
 def activated(row: Reservation, pod: Pod, now: float) -> Reservation:
     """Marks the row active. `routes.with_connection_details` then adds its connection details."""
+    steps = {"Admitted": row.preparing_at or now, "Active": now}
+    # Kubernetes rounds its times down to the second.
+    if not row.warm_start and pod.ready_changed_at:
+        steps["Pod ready"] = min(max(pod.ready_changed_at, steps["Admitted"]), now)
     return replace(
         row,
         status=Status.ACTIVE,
+        warm_claimed=row.warm_start or None,
+        trace_data=row.trace_data and {**row.trace_data, **steps},
         launched_at=now,
         expires_at=row.expiry(now),
         pod_name=pod.name,

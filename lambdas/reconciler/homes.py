@@ -26,8 +26,9 @@ def default_disk_recipients(run: ReconcilePass, cold: Iterable[Reservation]) -> 
     users_with_disk = {row.user_id for row in run.snapshot.rows.values() if row.disk_name and row.status in LIVE}
     chosen: dict[str, str] = {}
     for row in cold:
-        # Source is staged only into a scratch home.
-        if row.user_id not in users_with_disk and not (row.no_persistent_disk or row.node_index or row.ref):
+        # Source is staged only into a scratch home, and `submit` promises one unless it is given --disk.
+        scratch = row.no_persistent_disk or row.ref or row.needs_tree or row.source_command == "submit"
+        if row.user_id not in users_with_disk and not (scratch or row.node_index):
             chosen.setdefault(row.user_id, row.reservation_id)
     return set(chosen.values())
 

@@ -50,7 +50,8 @@ def _jupyter_pending(row: Reservation) -> bool:
 
 def _report_expected(row: Reservation, pod: Pod, now: float) -> bool:
     started_at = row.launched_at or now
-    staging = row.ref and SOURCE_TOPIC not in (row.reports or {}) and now - started_at < _SOURCE_TIMEOUT
+    unreported = row.ref not in (None, "none") and SOURCE_TOPIC not in (row.reports or {})
+    staging = unreported and now - started_at < _SOURCE_TIMEOUT
     # An agent signals a new report by briefly failing its readiness probe.
     signalled = pod.ready_changed_at and pod.ready_changed_at > (row.heard_at or started_at)
     return bool(_jupyter_pending(row) or staging or signalled)

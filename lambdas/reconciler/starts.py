@@ -16,7 +16,7 @@ from ..reservations.store import SHORT_ID
 from ..scheduling import lifecycle
 from ..scheduling.admission import Placement
 from ..times import MINUTE
-from . import homes
+from . import homes, staging
 from .reconcile_pass import ReconcilePass, describe_action
 
 _KEY_TTL = 5 * MINUTE
@@ -118,6 +118,8 @@ def _advance(run: ReconcilePass, group: list[Reservation]) -> None:
     if not all(pod.ready for pod in pods):
         for row, pod in pairs:
             run.save([(row, replace(row, current_detailed_status=lifecycle.progress(pod)))])
+        return
+    if not staging.ensure_staged(run, pairs):
         return
     if group[0].is_multinode:
         run.context.cluster.ensure_network_policy(isolation.group_policy(pods))

@@ -44,12 +44,17 @@ class Reservation:
     name: str | None = None
     spot: bool = False
     ref: str | None = None
+    needs_tree: bool | None = None
+    """A job will use the source tree, so the reservation becomes active only once that is staged."""
     node_labels: Mapping[str, str] | None = None
     jupyter_enabled: bool = False
     no_persistent_disk: bool = False
     recreate_env: bool = False
     source_command: str | None = None
     cli_version: str | None = None
+    lambda_version: str | None = None
+    trace_data: Mapping[str, float] | None = None
+    """When each step happened, if the request asked for a trace."""
     is_multinode: bool = False
     master_reservation_id: str | None = None
     node_index: int | None = None
@@ -98,6 +103,8 @@ class Reservation:
     inherited: bool | None = None
     """gpu-dev's own backend started it: its pod has no agent, and is reached through that backend's proxy."""
     warm_start: bool = False
+    warm_claimed: bool | None = None
+    """gpu-dev's name for a warm start that succeeded."""
     pod_name: str | None = None
     pod_uid: str | None = None
     """The session name of the client in the pod. None for a pod from an earlier release, which uses `pod_name`."""

@@ -9,6 +9,9 @@ from typing import Any
 
 from ...spec import catalogue
 from ...spec.settings import Market, PoolSettings, Settings
+from ...spec.version import VERSION
+from ..times import HOUR
+from . import source
 from .record import Reservation, Status
 
 Message = Mapping[str, Any]
@@ -76,7 +79,9 @@ def minimal_row(message: Message, user_id: str, now: float) -> Reservation:
         safe["name"] = "".join(filter(str.isprintable, name))[:128] or None
     if message.get("is_multinode") is True and _matches(UUID, group := message.get("master_reservation_id")):
         safe |= {"is_multinode": True, "master_reservation_id": group}
-    return replace(row, **safe)
+    if safe.get("name") == source.REPRO:
+        safe["ssh_command"] = source.NOT_STARTED
+    return replace(row, lambda_version=VERSION, **safe)
 
 
 def parse(message: Message, user_id: str, settings: Settings, now: float) -> Reservation:
@@ -94,11 +99,16 @@ def parse(message: Message, user_id: str, settings: Settings, now: float) -> Res
         recreate_env=_flag(message, "recreate_env"),
         ref=parse_ref(message.get("ref")),
         node_labels=_labels(message.get("node_labels")),
+        trace_data=_trace(message, now),
     )
     if _flag(message, "is_multinode"):
         row = _with_group(message, row)
     _check_size(row, settings)
-    return _with_image(message, _with_disk(message, row), settings)
+    row = _with_image(message, _with_disk(message, row), settings)
+    row = source.with_requirement(row, bool(message.get("ref")), settings)
+    if reason := source.unsatisfiable_reason(row, settings):
+        raise Rejected(reason)
+    return row
 
 
 @cache
@@ -182,6 +192,15 @@ def parse_ref(ref: object) -> str | None:
         return "none"
     # A longer bare number is an abbreviated commit that happens to have no letter.
     return f"pr/{found[1] or found[2]}" if (found := _PULL_REQUEST.fullmatch(ref)) else ref
+
+
+def _trace(message: Message, now: float) -> dict[str, float] | None:
+    if not _flag(message, "trace"):
+        return None
+    # The client sorts the steps by time, so its own is left out if its clock is far off.
+    sent = message.get("trace_cli_start")
+    plausible = isinstance(sent, int | float) and now - HOUR < sent <= now
+    return ({"Sent (by your clock)": float(sent)} if plausible and sent else {}) | {"Received": now}
 
 
 def _labels(labels: object) -> dict[str, str] | None:

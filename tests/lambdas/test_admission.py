@@ -104,7 +104,8 @@ def test_a_whole_node_request_clears_one_node_of_its_warm_pods(region):
 def test_a_queued_request_claims_a_warm_pod_with_its_options(region):
     world = region(pool("cpu-arm", 1), warm={"cpu-arm": 1})
     (pod,) = world.warm()
-    message = world.request(gpu_type="cpu-arm", gpu_count=0, ref="#7", jupyter_enabled=True, no_persistent_disk=True)
+    options = {"ref": "#7", "jupyter_enabled": True, "no_persistent_disk": True, "source_command": "reserve"}
+    message = world.request(gpu_type="cpu-arm", gpu_count=0, **options)
     world.send(message)
     world.run_wakes()
 
@@ -117,7 +118,7 @@ def test_a_queued_request_claims_a_warm_pod_with_its_options(region):
 def test_after_a_long_wait_it_starts_with_its_options_fresh_keys_and_its_full_time(region):
     world = region(pool("h100", 1))
     world.reserve("bob", gpu_count=8)
-    key = world.reserve(ref="v2.5", jupyter_enabled=True, duration_hours=3)
+    key = world.reserve(ref="v2.5", source_command="reserve", jupyter_enabled=True, duration_hours=3)
     world.github["/ann.keys"] = (200, key_of("rotated"))
 
     world.time += 2.1 * HOUR

@@ -435,16 +435,17 @@ def test_the_default_disk_goes_to_one_cold_reservation_that_did_not_decline_it(m
     keys = [
         ask(world, no_persistent_disk=True, disk_name="declined"),
         ask(world, gpu_type="l4"),
-        ask(world, ref="v2.9.0"),
+        ask(world, ref="v2.9.0", source_command="reserve"),
+        ask(world, source_command="submit"),
         ask(world),
         ask(world),
         ask(world, "bob", gpu_type="l4", disk_name="named"),
     ]
     rest(world)
 
-    assert [world.row(key).get("disk_name") for key in keys] == [None, None, None, "default", None, "named"]
-    assert (world.status(*keys), len(world.storage.volumes)) == (" ".join(["active"] * 6), 2)
-    assert "the disk default" in detail(world, keys[3])
+    assert [world.row(key).get("disk_name") for key in keys] == [None] * 4 + ["default", None, "named"]
+    assert (world.status(*keys), len(world.storage.volumes)) == (" ".join(["active"] * 7), 2)
+    assert "the disk default" in detail(world, keys[4])
 
 
 def test_a_reservation_gives_its_gpus_back_while_its_default_disk_is_saved(world):

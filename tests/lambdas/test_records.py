@@ -1,6 +1,7 @@
 """Disk states and transitions, and the rows that the first release (commit abf776c) wrote."""
 
 import json
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
@@ -97,3 +98,20 @@ def test_a_transition_works_from_its_states_and_raises_from_all_others(transitio
         else:
             with pytest.raises(ValueError, match=f"is {state}, not"):
                 transition(disk, *arguments)
+
+
+def test_a_row_has_what_the_clients_details_and_trace_show(region, root):
+    world = region(pool("h100", 1), warm={"h100": 1})
+    warm = world.row(world.post(world.request())["reservation"]["reservation_id"])
+    message = world.request(gpu_count=2, trace=True, trace_cli_start=world.time - 0.5)
+    world.send(message)
+    world.time += 2
+    world.tick()
+    world.machines.run_pods()
+    world.wait(seconds=30)
+    cold = world.row(message["reservation_id"])
+
+    assert (warm["warm_claimed"], "warm_claimed" in cold, "trace_data" in warm) == (True, False, False)
+    assert warm["lambda_version"] == tomllib.loads((root / "pyproject.toml").read_text())["project"]["version"]
+    steps = {step: at - message["trace_cli_start"] for step, at in cold["trace_data"].items()}
+    assert steps.items() >= {"Sent (by your clock)": 0, "Received": 0.5, "Admitted": 2.5, "Active": 32.5}.items()

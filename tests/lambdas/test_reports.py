@@ -74,13 +74,13 @@ def test_a_jupyter_that_does_not_start_is_reported_and_can_be_asked_for_again(wo
 
 
 def test_a_ref_is_followed_until_its_outcome_is_known_or_for_an_hour(world):
-    told = world.reserve(ref="no-such-branch")
+    told = world.reserve(ref="no-such-branch", source_command="reserve")
     says(world, source={"ok": False, "message": "No such ref: [/bold]\x1b"})
     assert (log_reads(world, minutes=1), log_reads(world, minutes=1)) == (1, 0)
     assert world.row(told)["current_detailed_status"] == "No such ref: \\[/bold] "
 
     says(world)
-    world.reserve(ref="pr/1")
+    world.reserve(ref="pr/1", source_command="reserve")
     assert (log_reads(world, minutes=1), log_reads(world, hours=1)) == (1, 0)
 
 

@@ -157,3 +157,11 @@ def test_a_warm_pod_takes_newer_trees_until_it_is_claimed(farm):
     stager.renew(unclaimed=lambda: False)
     assert head(farm) == newer
     assert not (farm.home / ".app-new").exists()
+
+
+def test_a_job_imports_the_tree_even_if_its_binaries_are_older(farm):
+    farm.build()
+    farm.upstream.pull_request(1, unit(0, 5))
+    stager = farm.new_pod()
+    assert "last built at" in stager.stage_for_owner("pr/1", for_job=True)
+    assert "5" in (farm.home / ".app-built/src/unit0.cpp").read_text()

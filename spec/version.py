@@ -1,0 +1,3 @@
+"""gpufleet's version, for code that runs without the package's metadata."""
+
+VERSION = "0.2.0"
