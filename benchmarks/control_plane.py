@@ -5,6 +5,7 @@
 It runs the real handlers in the tests' harness. The last figure starts a real Kubernetes API server.
 """
 
+import json
 import logging
 import os
 import random
@@ -23,40 +24,76 @@ from gpufleet.lambdas.reservations.record import Reservation, Status
 from gpufleet.lambdas.scheduling import admission, availability, lifecycle, scaling, warm
 from gpufleet.lambdas.scheduling.capacity import capacity
 from gpufleet.spec import tables
+from gpufleet.spec.settings import Members
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "lambdas"))
 from harness import runtime
 from harness.apiserver import api_server
-from harness.world import World, mocked_aws, pool, settings_for
+from harness.world import TOKEN_SECRET, World, key_of, mocked_aws, pool, settings_for
 
 Figure = tuple[str, float, float]
 """A label, the measurement and its upper limit."""
+LATENCY = {"dynamodb": 0.01, "kubernetes": 0.03}
+"""Seconds for a call. Any other service takes 0.05."""
 
 
 def claim_depth() -> Iterator[Figure]:
-    """Delays and times each call. The depth is the longest chain of calls that do not overlap."""
-    world = World(settings_for(pool("h100", 1), warm={"h100": 1}), threads=True)
-    world.settle()
-    world.post(world.request())
-    world.settle()
+    """Delays each call by ten times its modelled latency, to drown the noise. CPU time counts in full."""
+    for label, members in (("Warm claim", None), ("With members", Members("acme", token_secret=TOKEN_SECRET))):
+        world = World(settings_for(pool("h100", 1), warm={"h100": 1}, members=members), threads=True)
+        world.github["/api/v3/orgs/acme/members/ann"] = (204, "")
+        world.keep_warm()
+        world.settle()
+        world.post(world.request())
+        world.settle()
+        spans = delay_calls(world)
+        began, cpu = time.monotonic(), time.process_time()
+        assert world.post(world.request())["claimed"]
+        cpu = time.process_time() - cpu
+        modelled = (time.monotonic() - began - cpu) / 10 + cpu
+        depth, reached = 0, 0.0
+        for ended, began in sorted(spans):
+            if began >= reached:
+                depth, reached = depth + 1, ended
+        yield f"{label}: remote calls in series ({len(spans)} in all)", depth, 4
+        yield f"{label}: modelled milliseconds, with {cpu * 1000:.0f} of CPU time", modelled * 1000, 125
+
+
+def delay_calls(world: World) -> list[tuple[float, float]]:
+    """Returns the list that gets each call's end and start."""
     spans, remote = [], world._remote
 
-    def delayed(*call):
+    def delayed(function, service, *call):
         began = time.monotonic()
-        time.sleep(0.1)
+        time.sleep(10 * LATENCY.get(service, 0.05))
         try:
-            return remote(*call)
+            return remote(function, service, *call)
         finally:
-            spans.append((time.monotonic(), began, call[2]))
+            spans.append((time.monotonic(), began))
 
     world._remote = delayed
-    assert world.post(world.request())["claimed"]
-    depth, reached = 0, 0.0
-    for ended, began, _ in sorted(spans):
-        if began >= reached:
-            depth, reached = depth + 1, ended
-    yield f"Warm claim: remote calls in series ({len(spans)} in all)", depth, 4
-    yield "Warm claim: execs", sum("exec" in name for *_, name in spans), 0
+    return spans
+
+
+def first_claim() -> Iterator[Figure]:
+    """Runs the deployed archive in a new process each time, with real clients whose calls get canned replies."""
+    world = World(settings_for(pool("h100", 1), warm={"h100": 1}))
+    world.settle()
+    code = Path(__file__).with_name("claim_instance.py").read_text(encoding="utf-8")
+    given = {"POD": json.dumps(*world.warm().values()), "REQUEST": json.dumps(world.request()), "KEY": key_of("ann")}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, cache = Path(scratch), {"PYTHONPYCACHEPREFIX": f"{scratch}/bytecode"}
+        runtime.unpack(archive.build(world.settings), folder)
+        runtime.run(folder, "import boto3", **cache)
+
+        def medians(**more: str) -> list[float]:
+            runs = [json.loads(runtime.run(folder, code, "-B", **cache, **given, **more)) for _ in range(9)]
+            return [statistics.median(each) * 1000 for each in zip(*runs, strict=True)]
+
+        (cold, _), (first, later) = medians(), medians(SCHEDULED="1")
+    times = f"{first:.1f} ms of CPU time; a later claim {later:.1f}, a new instance's {cold:.0f}"
+    label = f"The share of a cold start that a kept instance's first claim still pays ({times})"
+    yield label, (first - later) / (cold - later), 0.05
 
 
 def put(world: World, row: Reservation) -> None:
@@ -181,7 +218,7 @@ def main() -> int:
     logging.disable(logging.WARNING)
     missed = False
     with mocked_aws():
-        for benchmark in (claim_depth, queue_tick, idle_tick, import_cost, contention):
+        for benchmark in (claim_depth, first_claim, queue_tick, idle_tick, import_cost, contention):
             for label, value, limit in benchmark():
                 missed |= value > limit
                 print(f"{value:6.3g}  {'MISSES' if value > limit else 'within'} {limit:<4g} {label}", flush=True)

@@ -50,7 +50,7 @@ class Context:
         self.cluster = Cluster(send, now)
         self.runners = RunnerPods(send, settings.runners)
         self.pools = Pools(aws, settings)
-        self.github = github.GitHub(settings.github_url, fetch, self._secret)
+        self.github = github.GitHub(settings.github_url, fetch, self._secret, now)
 
     def wake(self, **event: Any) -> None:
         """Invokes the reconciler asynchronously. If that fails, the next scheduled pass does the same work."""

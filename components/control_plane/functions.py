@@ -112,6 +112,9 @@ class Functions(Component, token="gpufleet:index:Functions"):
                     authorization_type="AWS_IAM",
                     opts=self.child(depends_on=self._all, protect=self._site.protect),
                 ).function_url
+                if any(self._args.cluster.layout.config.warm_pool.values()):
+                    # Instances belong to a version, so the rule invokes the one that the URL serves.
+                    self._rule(name, spec, function, "warm", alias=alias, schedule_expression="rate(1 minute)")
         if spec.queue:
             aws.lambda_.EventSourceMapping(
                 name,

@@ -1,8 +1,10 @@
 """Claims a warm pod directly: fetches keys and pods, inserts the row, patches the pod, and activates the row."""
 
 import random
+from collections.abc import Callable
 from dataclasses import replace
 
+from ...spec import names
 from ...spec.session_names import is_generated
 from ..clients.dynamo import Conflict
 from ..context import Context
@@ -58,7 +60,14 @@ def claim(context: Context, caller: Caller, message: Message) -> Reservation:
     except Conflict:
         return _existing_claim(context, row, "That reservation id is taken.")
     try:
-        return _activate(context, row, _claim_any(context, row, pods))
+        # The reconciler follows a claim from the moment that its row exists, so the wake-up need not come last.
+        active: Reservation = context.in_parallel(
+            [
+                lambda: _activate(context, row, _claim_any(context, row, pods)),
+                lambda: context.wake(ids=[row.reservation_id]),
+            ]
+        )[0]
+        return active
     except Exception:
         # Once the row is deleted, the reconciler removes any pod that carries its id.
         try:
@@ -66,6 +75,18 @@ def claim(context: Context, caller: Caller, message: Message) -> Reservation:
         except Conflict:
             return _existing_claim(context, row, "The reservation was ended meanwhile.")
         raise
+
+
+def keep_warm(context: Context) -> None:
+    """Makes a claim's clients and connections, and renews the GitHub token, so that the next claim finds them ready."""
+    reconciler = context.settings.names.function(names.RECONCILER_FUNCTION)
+    calls: list[Callable[[], object]] = [
+        lambda: context.cluster.warm_pods("none"),
+        lambda: context.store.get("none"),
+        lambda: context.aws["lambda"].invoke(FunctionName=reconciler, InvocationType="DryRun"),
+        lambda: context.github.renew_token(context.settings.members),
+    ]
+    context.in_parallel(calls)
 
 
 def _claim_any(context: Context, row: Reservation, pods: list[Pod]) -> Pod:
@@ -83,10 +104,7 @@ def _activate(context: Context, row: Reservation, pod: Pod) -> Reservation:
         raise Rejected("The warm pod stopped answering.")
     active = access.activated(replace(row, usable_until=pod.usable_until), pod, context.now())
     active = routes.with_connection_details(active, context.settings)
-    saved: Reservation = context.in_parallel(
-        [lambda: context.store.save(row, active, ["duration_hours"]), lambda: context.wake(ids=[row.reservation_id])]
-    )[0]
-    return saved
+    return context.store.save(row, active, ["duration_hours"])
 
 
 def _existing_claim(context: Context, row: Reservation, miss_reason: str) -> Reservation:

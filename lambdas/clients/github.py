@@ -3,6 +3,7 @@
 import base64
 import binascii
 import json
+import ssl
 from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
@@ -15,6 +16,8 @@ Fetch = Callable[[str, Mapping[str, str]], tuple[int, str]]
 
 # Keys are stored in a row and in an annotation, which both have size limits.
 _MAX_KEY_BYTES = 16_000
+# How long a token is kept. One that GitHub refuses is read again at once.
+_TOKEN_SECONDS = 600
 
 
 class GitHubError(Exception):
@@ -25,7 +28,10 @@ class Https:
     def __init__(self) -> None:
         # By default urllib3 sleeps for a rate limit's Retry-After, which is longer than a function's timeout.
         retries = urllib3.Retry(total=2, respect_retry_after_header=False)
-        self._pool = urllib3.PoolManager(maxsize=2, timeout=urllib3.Timeout(connect=2, read=3), retries=retries)
+        timeout = urllib3.Timeout(connect=2, read=3)
+        # Without a context of its own, urllib3 parses every root certificate again for each connection.
+        tls = ssl.create_default_context()
+        self._pool = urllib3.PoolManager(maxsize=2, timeout=timeout, retries=retries, ssl_context=tls)
 
     def __call__(self, url: str, headers: Mapping[str, str]) -> tuple[int, str]:
         try:
@@ -36,30 +42,43 @@ class Https:
 
 
 class GitHub:
-    def __init__(self, url: str, fetch: Fetch, secret: Callable[[str], str]) -> None:
+    def __init__(self, url: str, fetch: Fetch, secret: Callable[[str], str], now: Callable[[], float]) -> None:
         self._url = url.rstrip("/")
         self._api = "https://api.github.com" if self._url == "https://github.com" else f"{self._url}/api/v3"
         self._fetch = fetch
-        self._secret = secret
+        self._secret, self._now = secret, now
+        self._token: tuple[str, float] | None = None
 
     def keys(self, login: str) -> tuple[str, ...]:
         """Returns no keys for an unknown account. Never cached, so that a revoked key cannot open a new pod."""
-        text = self._get(f"{self._url}/{quote(login, safe='')}.keys", {}) or ""
+        text = self._get(f"{self._url}/{quote(login, safe='')}.keys") or ""
         keys = list(dict.fromkeys(filter(None, map(_parse_key, text.splitlines()))))
         while sum(map(len, keys)) > _MAX_KEY_BYTES:
             del keys[0]
         return tuple(keys)
 
     def is_member(self, login: str, members: Members) -> bool:
-        headers = {"Authorization": f"Bearer {self._secret(members.token_secret)}"} if members.token_secret else {}
+        secret = members.token_secret
         organization, account = f"{self._api}/orgs/{quote(members.organization, safe='')}", quote(login, safe="")
         if members.team:
-            found = self._get(f"{organization}/teams/{quote(members.team, safe='')}/memberships/{account}", headers)
+            found = self._get(f"{organization}/teams/{quote(members.team, safe='')}/memberships/{account}", secret)
             return found is not None and json.loads(found).get("state") == "active"
-        return self._get(f"{organization}/{'members' if headers else 'public_members'}/{account}", headers) is not None
+        return self._get(f"{organization}/{'members' if secret else 'public_members'}/{account}", secret) is not None
 
-    def _get(self, url: str, headers: Mapping[str, str]) -> str | None:
-        status, text = self._fetch(url, headers)
+    def renew_token(self, members: Members | None) -> None:
+        """Reads the token again well before it is too old, so that no request has to."""
+        if members and members.token_secret:
+            self._authorization(members.token_secret, _TOKEN_SECONDS / 2)
+
+    def _authorization(self, secret: str, max_age: float) -> dict[str, str]:
+        if self._token is None or self._now() - self._token[1] >= max_age:
+            self._token = self._secret(secret), self._now()
+        return {"Authorization": f"Bearer {self._token[0]}"}
+
+    def _get(self, url: str, secret: str | None = None) -> str | None:
+        status, text = self._fetch(url, self._authorization(secret, _TOKEN_SECONDS) if secret else {})
+        if status == 401 and secret:
+            status, text = self._fetch(url, self._authorization(secret, 0))
         if status == 404:
             return None
         if status not in (200, 204):

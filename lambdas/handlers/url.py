@@ -1,4 +1,4 @@
-"""The Function URL: a direct claim, or a reservation's log."""
+"""The Function URL: a direct claim, or a reservation's log. A schedule keeps one instance warm."""
 
 import base64
 import json
@@ -6,7 +6,7 @@ import logging
 from typing import Any
 
 from ..api import identity, verify
-from ..api.claim import claim
+from ..api.claim import claim, keep_warm
 from ..context import Context, deployed
 from ..reservations.request import Message, Rejected, quoted
 from ..times import iso
@@ -20,6 +20,9 @@ def handle(event: dict[str, Any], _invocation: Any) -> dict[str, Any]:
 
 
 def respond(context: Context, event: dict[str, Any]) -> dict[str, Any]:
+    if event.get("source") == "aws.events":
+        _keep_warm(context)
+        return {}
     arn = ((event.get("requestContext", {}).get("authorizer") or {}).get("iam") or {}).get("userArn")
     if not arn:
         return _reply(403, {"error": "The request is not signed."})
@@ -39,6 +42,14 @@ def respond(context: Context, event: dict[str, Any]) -> dict[str, Any]:
     if "action" in message or "type" in message:
         return _reply(400, {"error": f"Unknown action {quoted(message.get('action', message.get('type')))}."})
     return _reply(200, _claim(context, caller, message))
+
+
+def _keep_warm(context: Context) -> None:
+    """Never fails, since Lambda would retry it, and the reconciler already reports a service that is down."""
+    try:
+        keep_warm(context)
+    except Exception:
+        _log.warning("Could not prepare for a claim", exc_info=True)
 
 
 def _claim(context: Context, caller: identity.Caller, message: Message) -> dict[str, Any]:

@@ -51,6 +51,13 @@ def _parameters(**names: str) -> Callable[[Inputs], dict[str, Any]]:
     return lambda inputs: {parameter: inputs[key] for parameter, key in names.items() if key in inputs}
 
 
+def _permission(aws: Any, inputs: Inputs) -> list[str]:
+    parameters = _parameters(FunctionName="function", Qualifier="qualifier")
+    search = Search("lambda", "get_policy", parameters, """[Policy][?contains(@, '"{statementId}"')]""")
+    function = "{function}:{qualifier}" if "qualifier" in inputs else "{function}"
+    return _if_found(search, function + "/{statementId}")(aws, inputs)
+
+
 def _ec2(operation: str, path: str, **filters: str) -> Search:
     """Filters by these inputs, and by the Name tag if there is one. A filter's hyphens are given as underscores."""
 
@@ -172,15 +179,7 @@ FINDERS: dict[str, Finder] = {
     "aws:lambda/functionUrl:FunctionUrl": lambda _, inputs: [
         "/".join(filter(None, (inputs["functionName"], inputs.get("qualifier"))))
     ],
-    "aws:lambda/permission:Permission": _if_found(
-        Search(
-            "lambda",
-            "get_policy",
-            _parameters(FunctionName="function", Qualifier="qualifier"),
-            """[Policy][?contains(@, '"{statementId}"')]""",
-        ),
-        "{function}/{statementId}",
-    ),
+    "aws:lambda/permission:Permission": _permission,
     "aws:lb/listener:Listener": Search(
         "elbv2",
         "describe_listeners",

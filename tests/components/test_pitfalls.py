@@ -526,3 +526,13 @@ def test_a_chart_mirror_replaces_every_repository(small, varied):
         chart = small.by_urn[release.urn].inputs["chart"].rpartition("/")[2]
         assert release.inputs["chart"] == f"oci://mirror.example/charts/{chart}"
         assert "repositoryOpts" not in release.inputs
+
+
+def test_the_schedule_warms_the_version_that_the_url_serves_and_only_where_there_are_warm_pods(prod):
+    (target,) = [each for each in prod.all(":EventTarget") if each.inputs["targetId"] == "warm"]
+    url = prod.one(":FunctionUrl", "reservation-processor", target.region)
+    allowed = prod.one(":Permission", "-warm", target.region)
+
+    assert target.region == "us-east-2"
+    assert allowed.inputs["qualifier"] == url.inputs["qualifier"]
+    assert prod.one(":Alias", region=target.region).urn in target.depends_on

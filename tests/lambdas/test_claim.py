@@ -5,9 +5,9 @@ import pytest
 
 from gpufleet.lambdas.handlers import url
 from gpufleet.lambdas.times import HOUR, epoch
-from gpufleet.spec.settings import Limits, Market
+from gpufleet.spec.settings import Limits, Market, Members
 
-from .harness.world import RECONCILER, URL, key_of, pool
+from .harness.world import RECONCILER, TOKEN_SECRET, URL, key_of, pool
 
 
 @pytest.fixture
@@ -38,6 +38,56 @@ def test_a_claim_activates_a_warm_pod_and_the_pool_refills_afterwards(world):
     assert world.desired(row["reservation_id"]).keys == (key_of("ann"),)
     world.run_wakes()
     assert len(world.warm()) == 1
+
+
+@pytest.fixture
+def members_only(region):
+    world = region(pool("h100", 1), warm={"h100": 2}, members=Members("acme", token_secret=TOKEN_SECRET))
+    world.github["/api/v3/orgs/acme/members/ann"] = (204, "")
+    return world
+
+
+def test_after_an_idle_hour_a_claim_finds_the_github_token_read(members_only):
+    world = members_only
+    for _ in range(60):
+        world.time += 60
+        world.keep_warm()
+    assert sum(call.name == "GetSecretValue" for call in world.calls) == 12
+    world.calls.clear()
+
+    assert world.post(world.request())["claimed"]
+
+    assert "GetSecretValue" not in {call.name for call in world.calls}
+
+
+def test_a_rotated_github_token_is_read_as_soon_as_the_kept_one_is_refused(members_only):
+    world = members_only
+    world.keep_warm()
+    world.github["/api/v3/orgs/acme/members/ann"] = (401, "")
+    # The calls are the keys, the membership, the secret, and the membership again.
+    world.inject(URL, 4, lambda: world.github.update({"/api/v3/orgs/acme/members/ann": (204, "")}))
+    world.calls.clear()
+
+    assert world.post(world.request())["claimed"]
+
+    assert world.calls[2].name == "GetSecretValue"
+
+
+def test_keeping_warm_changes_nothing_and_never_fails(world):
+    before = world.machines.pods()
+    assert world.keep_warm() == {}
+    world.down.add("kubernetes")
+    assert world.keep_warm() == {}
+    assert (world.machines.pods(), world.rows(), world.wakes) == (before, {}, [])
+
+
+def test_a_pass_that_overtakes_the_claim_that_woke_it_asks_for_another(world):
+    passes = []
+    world.inject(URL, 4, lambda: passes.extend(world.tick({"ids": list(world.rows())})))
+
+    assert world.post(world.request())["claimed"]
+
+    assert [run.requeue_soon for run in passes] == [True]
 
 
 def test_repeating_a_claim_gives_the_same_pod_and_only_to_its_owner(region):

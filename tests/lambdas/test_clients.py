@@ -64,7 +64,7 @@ def test_github_over_http(monkeypatch):
 
     with HTTPServer(("127.0.0.1", 0), Keys) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        client = github.GitHub(f"http://127.0.0.1:{server.server_port}/", github.Https(), str)
+        client = github.GitHub(f"http://127.0.0.1:{server.server_port}/", github.Https(), str, float)
         assert (client.keys("ann"), client.keys("nobody")) == ((key_of("ann"),), ())
         with pytest.raises(github.GitHubError, match="429"):
             client.keys("busy")

@@ -145,6 +145,7 @@ class World:
         self.unindexed = set()
         self._injections = {}
         self._killed = set()
+        self._kept = {}
         self.db = _client("dynamodb", None)
         self.db._make_api_call = partial(dynamodb.call, ACCOUNT, REGION)
         self._create_tables()
@@ -222,11 +223,19 @@ class World:
 
     # What AWS does
 
-    def invoke(self, function, handler, *args):
+    def new_instance(self, function):
         in_parallel = {} if self._threads else {"in_parallel": lambda calls: [call() for call in calls]}
         send, fetch = partial(self._call_kubernetes, function), partial(self._call_github, function)
+        return Context(self.settings, _Aws(self, function), send, fetch, self.now, **in_parallel)
+
+    def keep_warm(self):
+        """Fires the claim function's schedule. From then on, that one instance serves every claim."""
+        self._kept[URL] = self._kept.get(URL) or self.new_instance(URL)
+        return self.invoke(URL, url.respond, {"source": "aws.events", "detail-type": "Scheduled Event"})
+
+    def invoke(self, function, handler, *args):
         try:
-            return handler(Context(self.settings, _Aws(self, function), send, fetch, self.now, **in_parallel), *args)
+            return handler(self._kept.get(function) or self.new_instance(function), *args)
         except Killed:
             return None
         finally:
@@ -393,7 +402,7 @@ class World:
         if (reply := self.storage.answer(operation, params)) is not None:
             return reply
         match operation:
-            case "Invoke":
+            case "Invoke" if params["InvocationType"] != "DryRun":
                 self.wakes.append(json.loads(params["Payload"]))
             case "SendMessage":
                 self.delayed.append((params["DelaySeconds"], params["MessageBody"]))
