@@ -5,9 +5,12 @@ A volume cannot be added to a running pod, but the pod sees what the node mounts
 
 import ctypes
 import os
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
@@ -17,6 +20,7 @@ from .status import log
 
 _WATCH_SECONDS = 60
 _RETRY_SECONDS = 2
+_CHANGE_SECONDS = 2
 _MS_BIND, _MNT_DETACH = 4096, 2
 
 
@@ -37,28 +41,53 @@ def sync(store: Path, slots: Path, read_pods: Callable[[], Iterable[Json]]) -> b
     # List the folders before the pods, or a new pod's folder would look abandoned.
     present = {slot.name for slot in slots.iterdir()}
     wanted = dict(filter(None, map(assignment, read_pods())))
-    mounts, settled = _devices(), True
-    for name in sorted(present | wanted.keys()):
-        slot, folder = slots / name, wanted.get(name)
+    # Before the mounts are read, so that a change that ends in between is not made twice.
+    busy = {thread.name for thread in threading.enumerate()} & (present | wanted.keys())
+    mounts = _devices()
+    changes = {name: partial(_detach, slots / name, len(mounts[slots / name])) for name in present - wanted.keys()}
+    for name, folder in wanted.items():
+        if folder and mounts[store][-1] not in mounts[slots / name]:
+            changes[name] = partial(_attach, slots / name, store / folder)
+    failed = [name for name, change in changes.items() if name not in busy and not _apply(name, change)]
+    return not (failed or busy)
+
+
+def _attach(slot: Path, folder: Path) -> None:
+    """Mounts the folder over any earlier mounter's mount, which has lost its TLS tunnel.
+
+    That one must stay: a container that started after it has it as its volume, and sees only what is mounted on top.
+    """
+    folder.mkdir(exist_ok=True)
+    with suppress(FileExistsError):  # `exist_ok` would stat the dead mount.
+        slot.mkdir()
+    _libc("mount", bytes(folder), bytes(slot), None, ctypes.c_ulong(_MS_BIND), None)
+    log("attached", slot=slot.name, folder=folder.name)
+
+
+def _detach(slot: Path, layers: int) -> None:
+    for _ in range(layers):
+        _libc("umount2", bytes(slot), _MNT_DETACH)
+        log("detached", slot=slot.name)
+    # Not recursive: the folder may hold what root wrote before the mount.
+    with suppress(OSError):
+        slot.rmdir()
+
+
+def _apply(name: str, change: Callable[[], None]) -> bool:
+    """Returns whether the change is done. It has its own thread: a process that hangs on a dead mount can block it."""
+    done = threading.Event()
+
+    def run() -> None:
         try:
-            # After the mounter's pod is replaced, the earlier mount of the store has lost its TLS tunnel.
-            if slot in mounts and (name not in wanted or mounts[slot] != mounts[store]):
-                _libc("umount2", bytes(slot), _MNT_DETACH)
-                del mounts[slot]
-                log("detached", slot=name)
-            if name not in wanted:
-                # Not recursive: the folder may still show a user's files, or hold what root wrote before the mount.
-                with suppress(OSError):
-                    slot.rmdir()
-            elif folder and slot not in mounts:
-                (store / folder).mkdir(exist_ok=True)
-                slot.mkdir(exist_ok=True)
-                _libc("mount", bytes(store / folder), bytes(slot), None, ctypes.c_ulong(_MS_BIND), None)
-                log("attached", slot=name, folder=folder)
+            change()
+            done.set()
         except OSError as error:
             log("mounter-failed", slot=name, error=str(error))
-            settled = False
-    return settled
+
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    thread.start()
+    thread.join(_CHANGE_SECONDS)
+    return done.is_set()
 
 
 def assignment(pod: Json) -> tuple[str, str | None] | None:
@@ -75,10 +104,12 @@ def assignment(pod: Json) -> tuple[str, str | None] | None:
         return str(slot), None
 
 
-def _devices() -> dict[Path, str]:
-    """Returns each mount point's device. Avoids stat, which hangs on a dead NFS mount."""
-    rows = (line.split() for line in Path("/proc/thread-self/mountinfo").read_text(errors="replace").splitlines())
-    return {Path(row[4]): row[2] for row in rows}
+def _devices() -> defaultdict[Path, list[str]]:
+    """Returns the devices that are mounted at each path. Avoids stat, which hangs on a dead NFS mount."""
+    devices = defaultdict(list)
+    for row in map(str.split, Path("/proc/thread-self/mountinfo").read_text(errors="replace").splitlines()):
+        devices[Path(row[4])].append(row[2])
+    return devices
 
 
 def _libc(function: str, *arguments: object) -> None:

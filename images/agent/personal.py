@@ -1,11 +1,11 @@
-"""Waits for the owner's personal storage, then restores their dotfiles, runs their startup.sh and makes backups."""
+"""Watches the owner's personal storage. Restores their dotfiles from it, runs their startup.sh and makes backups."""
 
 import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from ...spec import podstate
@@ -18,7 +18,13 @@ _RESTORED = Path(podstate.USER_STATE_DIR, "dotfiles-restored")
 _TIMEOUT_SECONDS = 60
 _SHELL_TIMEOUT_SECONDS = 4
 _BACKUP_SECONDS = 30 * 60
+_CHECK_SECONDS = 5
+_ANSWER_SECONDS = 10
 _TOPIC = "personal"
+_LOST = (
+    f"{_ROOT} is not answering, so save your work elsewhere. It is usually back within a minute. "
+    "Then restart the programs that have it open, and `cd` into it again."
+)
 
 
 def run(state: podstate.DesiredState) -> None:
@@ -39,15 +45,39 @@ def run(state: podstate.DesiredState) -> None:
         started.touch()
         _run_startup_script(folder / "startup.sh", home)
 
+    _watch(lambda: dotfiles.back_up(home, backups))
+
+
+def _watch(back_up: Callable[[], object]) -> None:
+    """Reports when the storage stops or starts answering, and makes the backups. Returns after SIGTERM."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    while True:
-        stopping = signal.sigtimedwait([signal.SIGTERM], _BACKUP_SECONDS)
-        try:
-            dotfiles.back_up(home, backups)
-        except OSError as error:
-            log("backup-failed", error=str(error))
-        if stopping:
-            sys.exit(0)
+    answered, stopping, backup_at = True, None, time.monotonic() + _BACKUP_SECONDS
+    while not stopping:
+        stopping = signal.sigtimedwait([signal.SIGTERM], _CHECK_SECONDS)
+        if (answers := _answers()) != answered:
+            answered = answers
+            report(_TOPIC, answers, "" if answers else _LOST)
+        if answers and (stopping or time.monotonic() > backup_at):
+            backup_at = time.monotonic() + _BACKUP_SECONDS
+            _in_time(back_up)
+
+
+def _answers() -> bool:
+    """Whether the storage is mounted and its server answers. NFS never answers statvfs from a cache."""
+    return _in_time(lambda: os.statvfs(_ROOT) and os.access(_ROOT, os.W_OK))
+
+
+def _in_time(action: Callable[[], object]) -> bool:
+    """Returns whether an action ended in time without returning False. Only a kill ends a call to a dead NFS mount."""
+    if pid := os.fork():
+        return os.waitpid(pid, 0)[1] == 0
+    signal.alarm(_ANSWER_SECONDS)
+    try:
+        os._exit(action() is False)
+    except OSError as error:
+        log("storage-failed", error=str(error))
+    finally:
+        os._exit(1)
 
 
 def await_dotfiles() -> None:
@@ -72,10 +102,10 @@ def folder_name(user_id: str) -> str:
 def _await_storage() -> None:
     """Waits for the mount. Until then root owns the folder, so nothing can be saved there by mistake."""
     deadline = time.monotonic() + _TIMEOUT_SECONDS
-    while not os.access(_ROOT, os.W_OK):
+    while not _answers():
         if late := time.monotonic() > deadline:
             report(_TOPIC, False, f"{_ROOT} could not be attached yet, so startup.sh has not run.")
-        time.sleep(30 if late else 0.2)
+        time.sleep(_CHECK_SECONDS if late else 0.2)
     report(_TOPIC, True, "")
 
 
@@ -89,7 +119,7 @@ def _run_startup_script(script: Path, home: Path) -> None:
     copy = Path(podstate.USER_STATE_DIR, script.name)
     text = script.read_bytes().removeprefix(b"\xef\xbb\xbf")
     shell = shutil.which("bash") or f"{podstate.BUNDLE_DIR}/bin/sh"
-    interpreter = text.splitlines()[0][2:].decode().split(None, 1) if text.startswith(b"#!") else []
+    interpreter = text.splitlines()[0][2:].decode(errors="replace").split(None, 1) if text.startswith(b"#!") else []
     if (clean := text.replace(b"\r\n", b"\n")) != script.read_bytes():
         copy.write_bytes(clean)
         script = copy
@@ -98,4 +128,4 @@ def _run_startup_script(script: Path, home: Path) -> None:
             command = [*(word.strip() for word in interpreter or [shell]), str(script)]
             subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True)
         except OSError as error:
-            report(_TOPIC, False, f"startup.sh could not be run: {error}")
+            report("startup_script", False, f"startup.sh could not be run: {error}")

@@ -4,6 +4,7 @@ import ctypes
 import http.client
 import json
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -54,6 +55,21 @@ def test_it_lists_one_nodes_pods_and_watches_from_there():
     assert asked[1][1].items() >= {"fieldSelector": "spec.nodeName=n1", "resourceVersion": "7", "watch": "1"}.items()
 
 
+def test_a_slot_that_hangs_delays_no_other_and_is_not_tried_twice(tmp_path, monkeypatch):
+    freed, tried = threading.Event(), []
+    monkeypatch.setattr(mounter, "_CHANGE_SECONDS", 0.01)
+    monkeypatch.setattr(mounter, "_attach", lambda _, folder: (tried.append(folder.name), freed.wait()))
+    try:
+        for pods in ([pod("a", "ann")], [pod("a", "ann"), pod("b", "bob")]):
+            assert not mounter.sync(Path("/proc"), tmp_path, pods.copy)
+    finally:
+        freed.set()
+        for thread in threading.enumerate():
+            if thread.name in {mounter.assignment(each)[0] for each in pods}:
+                thread.join()
+    assert sorted(tried) == ["user-ann", "user-bob"]
+
+
 def mount(*words):
     subprocess.run(["mount", *words], check=True)
 
@@ -62,7 +78,7 @@ class Container:
     """A shell that sees one folder of the node as Kubernetes' HostToContainer shows it."""
 
     def __init__(self, stack, slot, inside):
-        slot.mkdir()
+        slot.mkdir(exist_ok=True)
         command = ["unshare", "--mount", "--propagation=slave", "sh"]
         self._shell = stack.enter_context(
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
@@ -97,13 +113,23 @@ def on_a_node(tmp_path, stack):
         mounter.sync(store, slots, lambda: 1 / 0)
     assert first.run(f"cat {inside}/notes") == "work"
 
+    # A cold pod's container, like one that has restarted, starts after its folder is mounted.
+    cold = pod("c", "bob", warm=False)
+    assert mounter.sync(store, slots, lambda: [pod("a", "ann"), pod("b", "bob"), cold])
+    third = Container(stack, slots / mounter.assignment(cold)[0], inside)
+
     # A new mounter has a new mount of the store.
     mount("-t", "tmpfs", "efs", efs)
     (efs / "user-bob").mkdir()
     (efs / "user-bob/renewed").touch()
-    assert mounter.sync(efs, slots, lambda: [pod("b", "bob")])
-    assert second.run(f"ls {inside}") == "renewed"
-    assert ((store / "user-ann/notes").exists(), len(list(slots.iterdir()))) == (True, 1)
+    for _ in range(2):
+        assert mounter.sync(efs, slots, lambda: [pod("b", "bob"), cold])
+    assert [each.run(f"ls {inside}") for each in (second, third)] == ["renewed"] * 2
+    assert third.run(f"grep -c ' {inside} ' /proc/self/mountinfo") == "2"
+    assert ((store / "user-ann/notes").exists(), len(list(slots.iterdir()))) == (True, 2)
+
+    assert mounter.sync(efs, slots, list)
+    assert (list(slots.iterdir()), (efs / "user-bob/renewed").exists()) == ([], True)
 
 
 @pytest.mark.tools
