@@ -1,6 +1,8 @@
 """Persistent disks: their tags, their settings, and the bucket that holds their listings."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 DEFAULT_DISK = "default"
 
@@ -12,10 +14,22 @@ MANAGED_BY = {"ManagedBy": "gpu-dev-cli"}
 DISK_TAG = "gpufleet:disk"
 # Chosen before a volume or snapshot is created, so that it can be found if the response is lost.
 TOKEN_TAG = "gpufleet:token"
+# Distinguishes our snapshots from a third party's, which copy the volume's tags and are taken while the pod writes.
+SNAPSHOT_TOKEN_PREFIX = "saved-"
+# An admin puts this on a volume to settle that it has an inherited disk's latest data.
+CURRENT_TAG = "gpufleet:current"
+# AWS Backup and Data Lifecycle Manager copy a volume's tags to their own snapshots, and manage those themselves.
+BACKUP_TAGS = ("aws:backup:", "aws:dlm:")
 
 DUE_INDEX = "DueIndex"
 LISTINGS = "listings/"
 CONTEXTS = "contexts/"
+
+
+def is_copy(described: Mapping[str, Any]) -> bool:
+    """Whether EC2 describes a snapshot or volume as a copy. It can have all of its source's tags, and a later time."""
+    placeholder_volume = described.get("VolumeId") == "vol-ffffffff"
+    return placeholder_volume or bool(described.get("TransferType") or described.get("SourceVolumeId"))
 
 
 def bucket(prefix: str, account_id: str, region: str) -> str:

@@ -15,8 +15,6 @@ from .record import Disk
 _TRANSIENT = ("Throttl", "RequestLimitExceeded", "IdempotentParameterMismatch", "Internal", "Unavailable", "Expired")
 _SERVER_ERROR = 500
 _MAX_FILTER_VALUES = 200
-# Distinguishes our snapshots from a backup plan's, which copy the volume's tags and are taken while the pod writes.
-_SNAPSHOT_TOKEN_PREFIX = "saved-"
 
 
 class VolumeError(Exception):
@@ -31,6 +29,9 @@ class Volume:
     size: int
     attached_to: str | None
     tags: Mapping[str, str]
+    snapshot_id: str | None
+    """The snapshot that it was created from: empty for a blank volume, and None if EC2 does not say."""
+    copied: bool
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Snapshot:
     volume_id: str
     progress: str
     tags: Mapping[str, str]
+    copied: bool
 
 
 def volumes(context: Context, filters: Mapping[str, list[str]]) -> list[Volume]:
@@ -54,6 +56,8 @@ def volumes(context: Context, filters: Mapping[str, list[str]]) -> list[Volume]:
             each["Size"],
             next((use["InstanceId"] for use in each.get("Attachments", ()) if use["State"] != "detached"), None),
             _tags(each),
+            each.get("SnapshotId"),
+            disks.is_copy(each),
         )
         for each in found
         if each["State"] not in ("deleting", "deleted")
@@ -81,6 +85,7 @@ def snapshots(context: Context, filters: Mapping[str, list[str]]) -> list[Snapsh
             each["VolumeId"],
             each.get("Progress") or "0%",
             _tags(each),
+            disks.is_copy(each),
         )
         for each in found
     ]
@@ -114,16 +119,16 @@ def create_volume(context: Context, disk: Disk) -> str:
 
 
 def snapshots_with_token(context: Context, token: str) -> list[Snapshot]:
-    """Returns the snapshots that `create_snapshot` took. A copy can have the same tags, but has no real volume id."""
-    found = snapshots(context, {f"tag:{disks.TOKEN_TAG}": [_SNAPSHOT_TOKEN_PREFIX + token]})
-    return [each for each in found if each.volume_id != "vol-ffffffff"]
+    """Returns the snapshots that `create_snapshot` took."""
+    found = snapshots(context, {f"tag:{disks.TOKEN_TAG}": [disks.SNAPSHOT_TOKEN_PREFIX + token]})
+    return [each for each in found if not each.copied]
 
 
 def create_snapshot(context: Context, disk: Disk, volume_id: str, token: str) -> None:
     context.aws["ec2"].create_snapshot(
         VolumeId=volume_id,
         Description=f"gpufleet disk {disk.disk_name}"[:255],
-        TagSpecifications=_tag_specifications(context, "snapshot", disk, _SNAPSHOT_TOKEN_PREFIX + token),
+        TagSpecifications=_tag_specifications(context, "snapshot", disk, disks.SNAPSHOT_TOKEN_PREFIX + token),
     )
 
 

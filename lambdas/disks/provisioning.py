@@ -21,7 +21,8 @@ def advance(store: DiskStore, disk: Disk, zone: str) -> Disk:
 
 def recover(store: DiskStore, disk: Disk, retry: bool = True) -> Disk:
     """Finds out whether an unanswered CreateVolume worked. DescribeVolumes can lag, so only a retry is conclusive."""
-    if found := ebs.volumes(store.context, {f"tag:{disks.TOKEN_TAG}": [disk.volume_token or ""]}):
+    tagged = ebs.volumes(store.context, {f"tag:{disks.TOKEN_TAG}": [disk.volume_token or ""]})
+    if found := [each for each in tagged if not each.copied]:
         return store.save(disk.record_volume(found[0].id))
     return _create(store, disk) if retry else disk
 

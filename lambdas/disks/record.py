@@ -65,6 +65,8 @@ class Disk:
     registered: bool = False
     """False for a row that gpu-dev's backend wrote."""
     adopted: bool = False
+    copies_checked: bool | None = None
+    """Unset if it was adopted by a release that took a copy of a snapshot for a save."""
     former_name: str | None = None
     """Set on a deleted disk that was renamed because a new disk took its name."""
     operations: tuple[str, ...] = ()
@@ -139,7 +141,8 @@ class Disk:
 
     def adopt(self, snapshots: tuple[str, ...], volume_id: str | None, size_gb: int) -> Self:
         self._require(DiskState.UNADOPTED)
-        disk = replace(self.with_status(None), adopted=True, inherited=snapshots, snapshots=(), size_gb=size_gb)
+        disk = replace(self.with_status(None), adopted=True, copies_checked=True, size_gb=size_gb)
+        disk = replace(disk, inherited=snapshots, snapshots=())
         return replace(disk, volume_token=uuid.uuid4().hex, volume_id=volume_id, mounted=True) if volume_id else disk
 
     def finish_clone(self, source: "Disk", snapshots: tuple[str, ...]) -> Self:

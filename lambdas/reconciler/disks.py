@@ -65,7 +65,7 @@ def _reconcile_disk(run: ReconcilePass, store: DiskStore, key: Key, item: Item |
     now = run.snapshot.now
     disk = store.cache.setdefault(key, Disk.from_item(item)) if item else None
     if rows and disk:
-        disk = adoption.undelete_if_used(store, disk)
+        disk = adoption.undo_if_copy(store, adoption.undelete_if_used(store, disk))
     if rows and (disk is None or disk.is_deleted):
         disk = store.add(new_disk(key, run.snapshot.settings.disks.size_gib, now), disk)
     if disk is None:

@@ -1,7 +1,7 @@
 """Lists the users' data in one region of a deployment, and deletes the part that Pulumi does not manage.
 
-Only its tag shows that a resource belongs to the deployment. Each deletion starts from a fresh listing, so it is safe
-to repeat.
+A resource belongs to the deployment if it has its tag and is not a copy, such as an admin's backup. Each deletion starts
+from a fresh listing, so it is safe to repeat.
 """
 
 import time
@@ -23,7 +23,6 @@ DELETE_TIMEOUT_MINUTES = 10
 _LISTING_DELAY_SECONDS = 10
 # The EBS CSI driver's tag on the volume of a PersistentVolumeClaim, such as a build's.
 _CLAIM_TAG = "kubernetes.io/created-for/pvc/name"
-_BACKUP_TAGS = ("aws:backup:", "aws:dlm:")
 _BUSY = ("VolumeInUse", "IncorrectState")
 
 
@@ -88,9 +87,9 @@ class RegionData:
             block = _block(each["VolumeId"], each["Size"], tags, each["State"] == "in-use")
             if each["State"] in ("deleting", "deleted") or tags.keys().isdisjoint((disks.USER_TAG, _CLAIM_TAG)):
                 continue
-            if self._is_owned(tags):
+            if self._is_owned(tags) and not disks.is_copy(each):
                 (data.claims if block.attached and not block.user else data.volumes).append(block)
-            elif block.user and DEPLOYMENT_TAG not in tags:
+            elif block.user and tags.get(DEPLOYMENT_TAG, self._prefix) == self._prefix:
                 data.foreign.append(block)
         users = [{"Name": "tag-key", "Values": [disks.USER_TAG]}]
         found = list(paged(self._ec2, "describe_snapshots", "Snapshots", OwnerIds=["self"], Filters=users))
@@ -98,7 +97,7 @@ class RegionData:
         for each in found:
             tags = tags_of(each.get("Tags"))
             block = _block(each["SnapshotId"], each["VolumeSize"], tags)
-            if self._is_owned(tags) and block.id not in in_amis:
+            if self._is_owned(tags) and not disks.is_copy(each) and block.id not in in_amis:
                 data.snapshots.append(block)
             elif tags.get(DEPLOYMENT_TAG, self._prefix) == self._prefix:
                 data.foreign.append(block)
@@ -149,7 +148,7 @@ class RegionData:
 
     def _is_owned(self, tags: Mapping[str, str]) -> bool:
         """Whether the deployment created it. Backups are excluded, though they carry the tags of their volume."""
-        return tags.get(DEPLOYMENT_TAG) == self._prefix and not any(key.startswith(_BACKUP_TAGS) for key in tags)
+        return tags.get(DEPLOYMENT_TAG) == self._prefix and not any(key.startswith(disks.BACKUP_TAGS) for key in tags)
 
     def _snapshots_of_amis(self) -> set[str]:
         images = paged(self._ec2, "describe_images", "Images", Owners=["self"], IncludeDisabled=True)

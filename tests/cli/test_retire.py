@@ -2,12 +2,14 @@
 
 import json
 from functools import cache
+from types import SimpleNamespace
 
 import boto3
 import pytest
 import yaml
 from botocore.exceptions import EndpointConnectionError
 from moto import mock_aws
+from moto.ec2.models import ec2_backends
 from typer.testing import CliRunner
 
 from gpufleet.cli.main import app
@@ -120,6 +122,17 @@ def test_it_removes_only_its_own_and_only_once_confirmed(world):
     assert {*others, *root} <= world.existing()
     assert world.unprotected == [f"gpufleet:index:RegionCluster::{REGION}${each}" for each in ("cluster", "table")]
     assert (world.retire(REGION, "--undo")[0], world.protection[0]) == (0, True)
+
+
+def test_an_admins_copy_of_a_snapshot_stays_although_it_has_the_deployments_tags(world):
+    _, snapshot = world.disk(ANN | OURS)
+    tags = [{"ResourceType": "snapshot", "Tags": listed(ANN | OURS)}]
+    copy = world.ec2.copy_snapshot(SourceRegion=REGION, SourceSnapshotId=snapshot, TagSpecifications=tags)["SnapshotId"]
+    # moto gives a copy its source's volume, and EC2 a placeholder.
+    ec2_backends[ACCOUNT][REGION].snapshots[copy].volume = SimpleNamespace(id="vol-ffffffff", size=8)
+    data.RegionData(session(REGION), PREFIX).remove()
+
+    assert world.existing() & {snapshot, copy} == {copy}
 
 
 def test_a_snapshot_that_is_listed_late_is_removed_too(world, monkeypatch):

@@ -76,6 +76,104 @@ def test_two_candidate_volumes_fail_the_reservation_until_an_admin_picks_one(wor
     assert opened(world) == ("work",)
 
 
+@pytest.mark.parametrize(
+    "copy", [{}, {"State": "pending"}, {"VolumeId": "vol-0abc", "TransferType": "standard"}], ids=str
+)
+def test_a_copy_of_a_snapshot_is_not_opened_waited_for_or_purged(world, copy):
+    put_disk(world, "work", **ROW)
+    monday, _ = snapshot(world, "monday", 5), snapshot(world, "friday", 9)
+    theirs = world.storage.copy_snapshot(monday, StartTime=on(10), **copy)
+    command(world, "clone_disk", source_disk="work", target_disk="clone")
+    key = homes.ask(world, disk_name="work")
+    rest(world, "pending")
+    assert (volume(world, key)["data"], use(world, disk="clone")) == (("friday",), ("friday",))
+
+    world.cancel(key)
+    rest(world)
+    for name in ("work", "clone"):
+        command(world, "delete_disk", disk_name=name)
+    world.time += 31 * DAY
+    rest(world)
+    assert list(world.storage.snapshots) == [theirs]
+
+
+def test_a_copy_does_not_hide_the_volume_with_the_last_session(world):
+    friday = snapshot(world, "friday", 9)
+    last = world.storage.add_volume(tags(), ("saturday",), CreateTime=on(10), SnapshotId=friday)
+    world.storage.copy_snapshot(friday, StartTime=on(11))
+    clone = world.storage.add_volume(tags(), ("noon",), CreateTime=on(11), SourceVolumeId=last)
+
+    assert (use(world), list(world.storage.volumes)) == (("saturday",), [clone])
+
+
+@pytest.mark.parametrize("state", ["completed", "pending"])
+def test_a_clone_that_gpu_dev_made_by_copying_opens(world, state):
+    copy = snapshot(world, "cloned", 1, VolumeId="vol-ffffffff", State=state)
+    snapshot(world, "broken", 2, State="error")
+    world.storage.copy_snapshot(copy, StartTime=on(3), State="pending")
+    key = homes.ask(world, disk_name="work")
+    rest(world, "pending")
+    assert world.status(key) == {"completed": "active", "pending": "queued"}[state]
+
+    rest(world)
+    assert volume(world, key)["data"] == ("cloned",)
+
+
+def test_a_copy_does_not_bring_a_deleted_disk_back(world):
+    copy = world.storage.copy_snapshot(snapshot(world, "deleted", 1), StartTime=on(20))
+    put_disk(world, "work", **ROW, is_deleted=True, delete_date="2026-02-01")
+    rest(world)
+
+    assert (disks(world), list(world.storage.snapshots)) == ({}, [copy])
+
+
+@pytest.mark.parametrize("name", ["work", "clone"])
+def test_a_copy_that_an_earlier_release_adopted_is_not_opened(world, name):
+    chain = [snapshot(world, "monday", 5), snapshot(world, "friday", 9)]
+    chain.append(world.storage.copy_snapshot(chain[0], StartTime=on(10)))
+    put_disk(world, "work", **ROW, disk_id="1" * 32, adopted=True, inherited=chain)
+    if name == "clone":
+        command(world, "clone_disk", source_disk="work", target_disk=name)
+
+    assert opened(world, name) == ("friday",)
+
+
+def test_a_new_deployment_finds_the_last_save_among_other_tools_snapshots(world):
+    key = reserve(world)
+    held = volume(world, key)
+    homes.write(world, key, "saved")
+    world.cancel(key)
+    rest(world)
+    world.time += DAY
+    # A tool that copies a volume's tags to its own snapshot also copies the volume's token.
+    world.storage.add_snapshot(dict(held["tags"]), ())
+    world.db.delete_item(TableName=homes.DISKS_TABLE, Key={"user_id": {"S": "ann"}, "disk_name": {"S": "work"}})
+
+    assert opened(world) == ("saved",)
+
+
+@pytest.mark.parametrize("choice", ["volume", "snapshot"])
+@pytest.mark.parametrize("origin", ["blank", "older", "copy", "leftover, scanned", "leftover, attached"])
+def test_a_volume_that_does_not_descend_from_the_last_save_waits_for_an_admin(world, origin, choice):
+    monday, friday = snapshot(world, "monday", 5), snapshot(world, "friday", 9)
+    source = {"blank": "", "copy": world.storage.copy_snapshot(monday, StartTime=on(10))}.get(origin, monday)
+    made = on(6 if "leftover" in origin else 11)
+    odd = world.storage.add_volume(tags(), ("odd",), CreateTime=made, SnapshotId=source)
+    own = [snapshot(world, "odd", 12, VolumeId=odd)] if "scanned" in origin else []
+    world.storage.stuck = {odd: "plain"} if "attached" in origin else {}
+    assert f"{odd} was not made from its snapshot {friday}" in world.row(reserve(world))["failure_reason"]
+
+    world.storage.stuck = {}
+    if choice == "volume":
+        world.storage.volumes[odd]["tags"]["gpufleet:current"] = ""
+    else:
+        for each in (odd, *own):
+            del world.storage.tags_of(each)["disk_name"]
+    assert (opened(world), odd in world.storage.volumes) == (
+        (("odd",), False) if choice == "volume" else (("friday",), True)
+    )
+
+
 def test_a_volume_that_was_found_attached_is_detached_only_by_an_unlock(world):
     world.storage.stuck[world.storage.add_volume(tags(), ("in use",))] = "plain"
     key = reserve(world)

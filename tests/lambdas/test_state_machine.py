@@ -12,10 +12,19 @@ import pytest
 from botocore.exceptions import ClientError
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from gpufleet.lambdas.clients.dynamo import Conflict
 from gpufleet.lambdas.clients.kubernetes import KubernetesError
+from gpufleet.lambdas.disks.record import Disk
+from gpufleet.lambdas.times import DAY
 from gpufleet.spec.disks import DiskSettings
 from gpufleet.spec.settings import Market
 
@@ -188,7 +197,10 @@ class Region(RuleBasedStateMachine):
 
 
 class Disks(Region):
-    """Like `Region`, in two zones, with every running pod writing to its disk at every step."""
+    """Like `Region`, in two zones, with every running pod writing to its disk at every step.
+
+    gpu-dev's backend has left both disks, and a scanner keeps copying whatever it finds, tags and all.
+    """
 
     # Disabled, so that the rules below are chosen more often.
     request_group = claim = make_a_pass = None
@@ -198,8 +210,41 @@ class Disks(Region):
         pools = (pool("h100", 2, zones=("use2-az1", "use2-az2")),)
         self.start(homes.with_agents(World(settings_for(*pools, disks=DiskSettings(kept_snapshots=1)))))
         self.written, self.writes = {}, itertools.count()
+
+    @initialize(last_session=st.booleans(), scan=st.sampled_from(["completed", "pending"]))
+    def inherit(self, last_session, scan):
+        """Disk a has two saves, and perhaps a volume that was never saved. Disk b is a clone made by copying."""
+        storage = self.world.storage
+
+        def left(add, name, *data, **more):
+            self.world.time += 60
+            return add({"gpu-dev-user": "ann", "disk_name": name}, data, **more)
+
+        first, last = (left(storage.add_snapshot, "a", *data) for data in (["mon"], ["mon", "fri"]))
+        latest = {"a": storage.snapshots[last]["data"], "b": ("mon", "cloned")}
+        if last_session:
+            latest["a"] += ("sat",)
+            left(storage.add_volume, "a", *latest["a"], SnapshotId=last)
+        left(storage.add_snapshot, "b", *latest["b"], VolumeId="vol-ffffffff")
+        self.world.time += 60
+        storage.scan(first, State=scan)
+        for name, data in latest.items():
+            # Locked, as after a crash, so that the daily scan adopts it even if nobody asks for it.
+            homes.put_disk(self.world, name, size_gb=1024, in_use=True)
+            self.written[Disk.from_item({"user_id": {"S": "ann"}, "disk_name": {"S": name}}).disk_id] = data
         self.request("a", at_once=True, lag=False)
+        self.reconcile(None, DAY, kubelet=False)
         self.passes(4, None, 0, "completed", False)
+
+    @rule(pick=PICK, state=st.sampled_from(["completed", "pending"]), whole_volume=st.booleans())
+    def scan(self, pick, state, whole_volume):
+        storage = self.world.storage
+        found = [*storage.snapshots, *storage.volumes]
+        key = found[pick % len(found)]
+        if key in storage.snapshots:
+            storage.scan(key, State=state)
+        else:
+            storage.scan(key, **{"SourceVolumeId": key} if whole_volume else {"VolumeId": key, "State": state})
 
     @rule(disk=st.none() | DISKS, at_once=st.booleans(), lag=st.booleans())
     def request(self, disk, at_once, lag):
@@ -246,6 +291,7 @@ class Disks(Region):
 
     def calm_down(self):
         self.world.storage.lagging = False
+        self.world.storage.end_scans()
         self.world.machines.launch()
         self.world.machines.join()
         for _ in range(3):

@@ -58,7 +58,9 @@ def the_newest_copy_is_kept(world, written):
     for disk_id, data in written.items():
         # Check the copy that the next reservation would open.
         disk = disks[disk_id]
-        newest = volumes[disk["volume_id"]] if disk["mounted"] else complete[disk["snapshots"][-1]]
+        newest = (
+            volumes[disk["volume_id"]] if disk["mounted"] else complete[(*disk["inherited"], *disk["snapshots"])[-1]]
+        )
         assert newest["data"] == data
     assert all(key in complete for disk in disks.values() for key in disk["snapshots"])
     # Only a clone is ever taken from a volume in use.

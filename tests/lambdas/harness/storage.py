@@ -40,6 +40,8 @@ class Storage:
         self.lagging = False
         """While True, new resources are missing from Describe calls for two minutes, or until `advance`."""
         self._listed_from = {}
+        self.foreign = set()
+        """The volumes and snapshots that a scanner has made, and has not yet removed."""
 
     def answer(self, operation, params):
         """Returns the response, or None for an operation that this fake does not implement."""
@@ -69,9 +71,30 @@ class Storage:
 
     def add_snapshot(self, tags, data=(), **more):
         key = self._new("snap")
-        usual = {"State": "completed", "VolumeSize": 1024, "StartTime": self._time(), "VolumeId": "vol-ffffffff"}
+        usual = {"State": "completed", "VolumeSize": 1024, "StartTime": self._time(), "VolumeId": f"vol-d{key[6:]}"}
         self.snapshots[key] = {"SnapshotId": key, "tags": tags, "data": data, "Progress": "40%", **usual, **more}
         return key
+
+    def copy_snapshot(self, key, **more):
+        """Someone else's CopySnapshot, with the source's tags."""
+        source = self.snapshots[key]
+        return self.add_snapshot(dict(source["tags"]), source["data"], **{"VolumeId": "vol-ffffffff", **more})
+
+    def scan(self, key, **more):
+        """A scanner's copy of a snapshot or volume, or its snapshot of a volume. Each has the source's tags."""
+        if key in self.snapshots:
+            made = self.copy_snapshot(key, **more)
+        else:
+            tags, data = dict(self.volumes[key]["tags"]), self.volumes[key]["data"]
+            add = self.add_volume if "SourceVolumeId" in more else self.add_snapshot
+            made = add(tags, data, **more)
+        self.foreign.add(made)
+
+    def end_scans(self):
+        """Fails if anyone else has deleted what the scanner made."""
+        while self.foreign:
+            key = self.foreign.pop()
+            del (self.snapshots if key.startswith("snap-") else self.volumes)[key]
 
     def _new(self, kind):
         key = f"{kind}-{next(self._numbers):017x}"
