@@ -8,7 +8,12 @@ from pathlib import Path
 from ...spec import podstate
 from ..files import read_object, read_text, with_block, write_atomically
 from . import dotfiles
+from .status import report
 
+_SET_ASIDE = (
+    "This disk's .shell_env, .bashrc_ext and .zshrc_ext described an old pod, and now keep only aliases and plain "
+    "exports. If you added anything else to them, it is in the files that end in .before-{}."
+)
 _PROFILE = "[profile gpu-dev]"
 # The client trusts its cached identity until an hour after this timestamp.
 _FAR_FUTURE = 2**33
@@ -20,7 +25,11 @@ def run(state: podstate.DesiredState | None) -> None:
     if state and state.recreate_env and not done.exists():
         dotfiles.reset(home, state.reservation_id[:8])
         done.touch()
-    set_up_client(home, state, os.environ)
+    try:
+        if state and state.disk and dotfiles.repair(home, state.reservation_id[:8], os.environ):
+            report("home", False, _SET_ASIDE.format(state.reservation_id[:8]))
+    finally:
+        set_up_client(home, state, os.environ)
 
 
 def set_up_client(home: Path, state: podstate.DesiredState | None, environment: Mapping[str, str]) -> None:

@@ -39,6 +39,9 @@ def run(state: podstate.DesiredState) -> None:
             dotfiles.restore(backups, home, state.reservation_id[:8])
         finally:
             _RESTORED.touch()
+    elif state.recreate_env and not _RESTORED.exists():
+        dotfiles.reset_backups(backups, state.reservation_id[:8])
+        _RESTORED.touch()
     # Run it again after a container restart, which loses whatever the script installed.
     started = Path(podstate.USER_STATE_DIR, f"started-{_container_start_time()}")
     if (folder / "startup.sh").is_file() and not started.exists():

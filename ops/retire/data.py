@@ -1,7 +1,7 @@
 """Lists the users' data in one region of a deployment, and deletes the part that Pulumi does not manage.
 
-A resource belongs to the deployment if it has its tag and is not a copy, such as an admin's backup. Each deletion starts
-from a fresh listing, so it is safe to repeat.
+A resource belongs to the deployment if it has its tag and is not a copy, such as an admin's backup. Each deletion
+starts from a fresh listing, so it is safe to repeat.
 """
 
 import time
