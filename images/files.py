@@ -49,3 +49,7 @@ def with_block(text: str, block: str, first: bool = False) -> str:
         text = text.replace(begin, "")
         before, after = ("", text) if first else (text + "\n" * (text[-1:] not in ("", "\n")), "")
     return before + (begin + block + end if block else "") + after
+
+
+def mount_points() -> set[str]:
+    return {line.split()[4] for line in read_text(Path("/proc/self/mountinfo")).splitlines()}

@@ -61,6 +61,10 @@ KEY_TYPES = (
 )
 
 WORKSPACE_DIR = "/workspace"
+# Volumes hide what a custom image has at these paths. An init container mounts them under SEED_DIR, and fills them.
+SEEDED_DIRS = (HOME, WORKSPACE_DIR, "/tmp")
+SEED_DIR = "/gpufleet-volumes"
+SEED_CONTAINER = "seed"
 CCACHE_DIR = "/ccache_shared"
 LOCAL_CCACHE_DIR = "/var/cache/ccache"
 # The most that the pod may write to its node's disks, in GiB. The kubelet evicts a pod that writes more.

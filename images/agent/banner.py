@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...spec import podstate
 from ..files import read_object
-from . import desired_state, reports
+from . import desired_state, image_user, reports
 
 
 def show() -> None:
@@ -27,6 +27,8 @@ def render(state: podstate.DesiredState, now: float, notices: list[str]) -> str:
         facts["Reservation"] += "s"
     if os.path.lexists(podstate.PERSONAL_DIR):
         facts["Always kept"] = podstate.PERSONAL_DIR
+    if (workdir := image_user.read().workdir) not in ("", "/"):
+        facts["WORKDIR"] = workdir
     if state.peers:
         facts["Group"] = f"rank {state.rank} of {len(state.peers)}; see {Path(podstate.HOME, 'hostfile')}"
     if state.jupyter:

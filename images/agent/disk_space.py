@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...spec import podstate
-from ..files import read_text
+from ..files import mount_points
 from .status import report
 
 _POLL_SECONDS = 5
@@ -70,7 +70,7 @@ def container_started_at() -> float:
 
 def used_bytes(folders: Iterable[Path], changed_since: float = 0) -> int:
     """Like `du -x`, which an image may lack. It avoids even a stat of a mount point, which hangs if NFS is down."""
-    mounts = {line.split()[4] for line in read_text(Path("/proc/self/mountinfo")).splitlines()}
+    mounts = mount_points()
     total, linked, pending = 0, set[int](), list(map(str, folders))
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:

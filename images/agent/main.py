@@ -8,6 +8,9 @@ usage: agent banner            describe this reservation, once its dotfiles are 
        agent keys              print the keys that may log in
        agent run               be the pod's first process
        agent task NAME         run one of its background tasks
+       agent inspect           record the image's USER and WORKDIR
+       agent seed [--as-is]    copy the image's files into the volumes; with --as-is, keep their owners
+       agent sudo ARGUMENTS    stand in for sudo
        agent mount             attach personal storage to a node's pods"""
 
 
@@ -37,6 +40,18 @@ def main(arguments: list[str]) -> int:
             from .jupyter import show_address
 
             return show_address(stay=len(arguments) == 2)
+        case ["inspect"]:
+            from .image_user import record
+
+            record()
+        case ["seed"] | ["seed", "--as-is"]:
+            from . import seed
+
+            return seed.run(own_command=len(arguments) == 2)
+        case ["sudo", *words]:
+            from . import sudo
+
+            sudo.run(words)
         case ["mount"]:
             from .mounter import serve
 

@@ -10,6 +10,8 @@ install -d "$bundle"/{bin,lib,libexec}
 # sh starts Python, and is the login shell of last resort.
 install /usr/sbin/sshd /usr/bin/ssh-keygen /bin/sh "$bundle/bin"
 find /usr/lib/openssh -name 'sshd-*' -type f -exec install {} "$bundle/libexec" \;
+# With this, the agent gives the login a way to root in an image that has no sudo.
+install /usr/bin/setpriv "$bundle/libexec"
 programs=("$bundle"/bin/*)
 mapfile -t -O "${#programs[@]}" programs < <(find "$bundle/libexec" -type f)
 install /usr/bin/python3 "$bundle/libexec/interpreter"

@@ -37,7 +37,9 @@ class Reports:
             return status.log("duty-output", duty=task, message=line[:2000])
         if event != "report":
             return status.log(event, **entry)
-        topic = entry.pop("topic")
+        return self.record(entry.pop("topic"), entry)
+
+    def record(self, topic: str, entry: dict[str, Any]) -> None:
         if entry != self._reports.get(topic):
             self._reports.pop(topic, None)
             self._reports[topic] = entry
@@ -48,7 +50,6 @@ class Reports:
             finally:
                 if not entry["ok"]:
                     self.broadcast(entry["message"])
-        return None
 
     def remove(self, topic: str) -> None:
         if self._reports.pop(topic, None):

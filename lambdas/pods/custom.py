@@ -10,6 +10,7 @@ from .objects import Pod
 NO_SSH = "echo This reservation runs the command of its image, and has no SSH."
 _PULL_TIMEOUT = 10 * MINUTE
 _PERMANENT_PULL_ERRORS = ("not found", "access denied", "no match for platform", "unauthorized", "403 forbidden")
+_PERMANENT_RUN_ERRORS = ("no command specified", "no users found", "no groups found")
 
 
 def customize_pod(pod: Object, row: Reservation) -> Object:
@@ -23,12 +24,39 @@ def customize_pod(pod: Object, row: Reservation) -> Object:
     if row.dockerimage:
         # Always pull: the tag may have moved, or a cached copy may come from credentials that have since been revoked.
         container |= {"image": row.dockerimage, "imagePullPolicy": "Always"}
+        spec["initContainers"] = [*spec["initContainers"], *_seeding_containers(container, row.preserve_entrypoint)]
     if row.preserve_entrypoint:
         for key in ("command", "ports", "readinessProbe"):
             del container[key]
         del container["securityContext"]["runAsUser"]
-        spec |= {"initContainers": [], "restartPolicy": "OnFailure"}
+        spec["restartPolicy"] = "OnFailure"
     return pod
+
+
+def _seeding_containers(main: Object, own_command: bool) -> list[Object]:
+    """Runs the agent in the image twice: as its own user, to learn who that is, and as root, to copy its files."""
+    mounts = {mount["mountPath"]: mount["name"] for mount in main["volumeMounts"]}
+    own = [
+        {"name": mounts[path], "mountPath": path}
+        for path in (podstate.BUNDLE_DIR, podstate.STATE_DIR, podstate.DESIRED_DIR)
+    ]
+    seeded = [{"name": mounts[path], "mountPath": podstate.SEED_DIR + path} for path in podstate.SEEDED_DIRS]
+    common = {
+        "image": main["image"],
+        # A CUDA image asks for every GPU of the node.
+        "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+        "resources": {key: {name: size[name] for name in ("cpu", "memory")} for key, size in main["resources"].items()},
+    }
+    agent = podstate.AGENT_COMMAND[0]
+    inspect = {"name": "inspect", "command": [agent, "inspect"], "imagePullPolicy": "Always", "volumeMounts": own}
+    seed = {
+        "name": podstate.SEED_CONTAINER,
+        "command": [agent, "seed", *(["--as-is"] if own_command else [])],
+        "imagePullPolicy": "IfNotPresent",
+        "securityContext": {"runAsUser": 0},
+        "volumeMounts": [*own, *seeded],
+    }
+    return [common | inspect, common | seed]
 
 
 def end_reason(row: Reservation, pod: Pod | None, now: float) -> tuple[Status, str] | None:
@@ -41,4 +69,7 @@ def end_reason(row: Reservation, pod: Pod | None, now: float) -> tuple[Status, s
     pull_failed = give_up and pod.waiting_reason in ("ErrImagePull", "ImagePullBackOff")
     if row.status is Status.PREPARING and (pull_failed or pod.waiting_reason == "InvalidImageName"):
         return Status.FAILED, f"The image cannot be pulled. {pod.status_message}".rstrip()
+    unusable = pod.waiting_reason == "CreateContainerError" and any(error in hint for error in _PERMANENT_RUN_ERRORS)
+    if row.status is Status.PREPARING and unusable:
+        return Status.FAILED, f"The image has no command, or no account for its USER. {pod.status_message}"
     return None

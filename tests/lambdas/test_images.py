@@ -72,6 +72,25 @@ def test_an_image_that_cannot_be_pulled_fails_the_reservation(world, message, mi
     invariants.everything_owned_or_removed(world)
 
 
+@pytest.mark.parametrize("message", ["no command specified", "mount callback failed on /tmp/x: no users found"])
+def test_an_image_that_cannot_run_fails_the_reservation_at_once(world, message):
+    key = ask(world, dockerimage="trainer", preserve_entrypoint=True)
+    world.tick()
+    world.machines.run_pods(ready=False)
+    waiting = {"name": "gpu-dev", "state": {"waiting": {"reason": "CreateContainerError", "message": message}}}
+    world.machines.set_status(world.row(key)["pod_name"], containerStatuses=[waiting])
+    world.tick()
+    assert world.row(key)["failure_reason"] == f"The image has no command, or no account for its USER. {message}"
+
+
+def test_no_container_of_a_cuda_image_gets_gpus_that_it_did_not_reserve(world):
+    row = world.row(world.reserve(dockerimage="nvidia/cuda"))
+    spec = world.owned()[row["pod_name"]]["spec"]
+    early = [each for each in spec["initContainers"] if each["image"] == "nvidia/cuda"]
+    assert [each["env"] for each in early] == [[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]] * 2
+    assert early[0]["imagePullPolicy"] == "Always"
+
+
 def test_an_image_that_keeps_its_entry_point_is_active_while_that_runs(world):
     key = world.reserve(dockerimage="trainer", preserve_entrypoint=True)
     assert container(world, key).keys().isdisjoint({"command", "args", "readinessProbe"})

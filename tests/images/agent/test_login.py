@@ -1,8 +1,11 @@
+import json
 import os
+import subprocess
 
 import pytest
 
 from gpufleet.images.agent import login
+from gpufleet.spec import podstate
 
 
 @pytest.fixture
@@ -64,6 +67,35 @@ def test_the_images_own_login_keeps_its_ids_and_is_made_usable(image, owners):
     assert row(image, "passwd") == "dev:x:1000:100:Dev:/home/dev:/bin/sh"
     assert (image.root / "etc/shadow").read_text() == "root:!:1::::::\ndev:*:1:0:99999:7:::\n"
     assert owners["home/dev"] == (1000, 100)
+
+
+def test_an_images_own_login_gives_up_its_ids_to_share_a_disk_with_other_images(image, owners):
+    image.write("etc/passwd", "dev:x:54321:54321::/home/dev:/bin/sh\n")
+    image.write("etc/group", "dev:x:54321:\n")
+    image.write("home/dev/notes")
+    state = podstate.DesiredState("r-1", "ada", "gh", (), "2999-01-01T00:00:00Z", disk="default")
+    image.write("etc/gpufleet/desired.json", state.to_json())
+    login.prepare(image.root)
+    assert (row(image, "passwd").split(":")[2:4], owners["home/dev"]) == (["1081", "1081"], (1081, 1081))
+    assert (row(image, "group"), row(image, "group", "gpu-dev")) == ("dev:x:54321:dev", "gpu-dev:*:1081:")
+
+
+def test_the_login_joins_the_groups_of_the_images_user(image):
+    image.write("etc/group", "root:x:0:\nusers:x:100:app\n")
+    image.write("var/lib/gpufleet/image-user.json", json.dumps({"uid": 54321, "gid": 100, "groups": [100, 700]}))
+    for _ in range(2):
+        login.prepare(image.root)
+    groups = ["root:x:0:", "users:x:100:app,dev", "dev:*:1081:", "image-700:*:700:dev"]
+    assert (image.root / "etc/group").read_text().splitlines() == groups
+
+
+def test_a_login_shell_gets_back_the_images_path(image, monkeypatch):
+    path = f"/opt/my $(env)/bin:{os.environ['PATH']}"
+    monkeypatch.setenv("PATH", path)
+    image.write("etc/profile.d/README")
+    login.prepare(image.root)
+    script = 'PATH=/bin; for each in etc/profile.d/*.sh; do . "./$each"; done; echo "$PATH"'
+    assert subprocess.check_output(["/bin/sh", "-c", script], cwd=image.root, text=True) == f"{path}\n"
 
 
 def test_sudo_is_granted_where_the_image_has_it(image):
