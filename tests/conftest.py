@@ -14,16 +14,23 @@ import yaml
 ROOT = Path(__file__).parent.parent
 # They go first, so that the workers end together.
 LONGEST_GROUPS = (
+    "node",
     "tests/e2e/test_lifecycle.py",
     "project",
     "team",
     "tests/e2e/test_walkthrough.py",
     "tests/e2e/test_client.py",
 )
+NODE_TESTS = ROOT / "tests/node"
 
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite golden and generated files")
+    parser.addoption("--require-nodes", action="store_true", help="without root, fail tests/node; do not deselect it")
+
+
+def without_nodes(config):
+    return os.geteuid() != 0 and not (config.getoption("--require-nodes") or os.environ.get("CI"))
 
 
 def pytest_configure():
@@ -49,11 +56,18 @@ def pytest_configure():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """The tests of a file share its fixtures, so one worker runs them all, unless the file names a larger group.
 
     The upgrade comes first in its group, since it makes the group's deployment.
     """
+    on_nodes = [item for item in items if item.path.is_relative_to(NODE_TESTS)]
+    for item in on_nodes:
+        item.add_marker(pytest.mark.tools)
+        item.add_marker(pytest.mark.xdist_group("node"))
+    if without_nodes(config):
+        config.hook.pytest_deselected(items=on_nodes)
+        items[:] = [item for item in items if item not in on_nodes]
     for item in items:
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(str(item.path.relative_to(ROOT))))
@@ -64,6 +78,11 @@ def pytest_collection_modifyitems(items):
         return rank, item.path.parent.name != "e2e", item.path != ROOT / "tests/e2e/test_upgrade.py"
 
     items.sort(key=place)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if without_nodes(config):
+        terminalreporter.write_line("tests/node is deselected: real nodes need root. CI runs it.")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -31,7 +31,7 @@ def resources(instance_type: Json, template: Json, boot: NodeConfig) -> tuple[di
     disk, huge_pages = _disk_bytes(instance_type, template, boot), boot.huge_pages * 2 * _MIB
     default_pods = _default_max_pods(instance_type["NetworkInfo"])
 
-    nodeadm = {"cpu": f"{_reserved_millicores(cores)}m", "memory": f"{11 * default_pods + 255}Mi"}
+    nodeadm = {"cpu": f"{reserved_millicores(cores)}m", "memory": f"{11 * default_pods + 255}Mi"}
     kube = {**nodeadm, "ephemeral-storage": "1Gi", **boot.kubelet.get("kubeReserved", {})}
     system = boot.kubelet.get("systemReserved", {})
     eviction = {"memory.available": "100Mi", "nodefs.available": "10%", **boot.kubelet.get("evictionHard", {})}
@@ -75,7 +75,7 @@ def _default_max_pods(network: Json) -> int:
     return int(card["MaximumNetworkInterfaces"] * (network["Ipv4AddressesPerInterface"] - 1) + 2)
 
 
-def _reserved_millicores(cores: int) -> int:
+def reserved_millicores(cores: int) -> int:
     """6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest."""
     return int(sum((60, 10, 5, 5)[:cores]) + 2.5 * max(0, cores - 4))
 

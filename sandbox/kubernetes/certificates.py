@@ -1,5 +1,6 @@
 """A cluster's certificate authority, and a certificate for its servers on loopback."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -12,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 class Certificates:
     """Writes new certificates into a folder. They pass the strict checks that Python applies from 3.13."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, more_addresses: Sequence[str] = ()) -> None:
         self.authority = directory / "ca.crt"
         self.certificate = directory / "server.crt"
         self.key = directory / "server.key"
@@ -24,8 +25,9 @@ class Certificates:
             .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
             .add_extension(signs_certificates, critical=True)
         )
-        loopback = x509.SubjectAlternativeName([x509.IPAddress(IPv4Address("127.0.0.1"))])
-        server = _builder("kube-apiserver", key, authority_key).add_extension(loopback, critical=False)
+        addresses = [x509.IPAddress(IPv4Address(each)) for each in ("127.0.0.1", *more_addresses)]
+        names = x509.SubjectAlternativeName(addresses)
+        server = _builder("kube-apiserver", key, authority_key).add_extension(names, critical=False)
 
         pem = serialization.Encoding.PEM
         for path, builder in ((self.authority, authority), (self.certificate, server)):

@@ -1,0 +1,1 @@
+"""Real Kubernetes nodes in namespaces of their own, under the real Lambda handlers."""

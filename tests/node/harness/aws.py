@@ -1,0 +1,100 @@
+"""The Lambda harness's EC2, with real nodes for instances and folders for volumes."""
+
+import shutil
+import threading
+
+from gpufleet.spec import names
+
+from ...lambdas.harness.machines import Machines, node_object
+from ...lambdas.harness.storage import Storage
+from .debian import run
+from .node import Node
+
+
+class RealMachines(Machines):
+    def __init__(self, settings, kubernetes, now, region):
+        super().__init__(settings, kubernetes, now)
+        self._region = region
+        self.nodes = {}
+        self.lock = threading.RLock()
+
+    def boot_system_node(self, zone):
+        boot = self._region.deployment.boot("system")
+        node = Node(self._region, "system", 0, boot.instance, boot, {"topology.kubernetes.io/zone": zone}, {})
+        node.power_on()
+        return node
+
+    def add(self, pool):
+        """Adds an instance to a pool, whatever its maximum size, and returns its node's name."""
+        with self.lock:
+            number = next(self._numbers)
+            node = node_object(pool, number, pool.zones[0])
+            self.instances[f"i-{number:017x}"] = {"pool": pool, "protected": False, "node": node, "joined": False}
+            self.desired[pool.name] += 1
+            self.join()
+            return node["metadata"]["name"]
+
+    def join(self):
+        """Boots the instances that have been launched, and returns their nodes."""
+        booted = []
+        with self.lock:
+            for key, instance in self.instances.items():
+                if not instance["joined"]:
+                    instance["joined"] = True
+                    booted.append(self._boot(int(key.removeprefix("i-"), 16), instance["pool"], instance["node"]))
+        return booted
+
+    def _boot(self, number, pool, described):
+        name, labels = described["metadata"]["name"], described["metadata"]["labels"]
+        # The rest come from the launch template.
+        added = {key: value for key, value in labels.items() if key.startswith(("topology.", "node.kubernetes.io/"))}
+        added[f"{names.MIG_LABEL}.state"] = "success"
+        devices = {key: int(count) for key, count in described["status"]["capacity"].items() if "/" in key}
+        boot = self._region.deployment.boot(pool.name)
+        self.nodes[name] = Node(self._region, name, number, boot.instance, boot, added, devices)
+        self.nodes[name].power_on()
+        return self.nodes[name]
+
+    def terminate(self, instance_id):
+        with self.lock:
+            instance = self.instances.pop(instance_id)
+            name = instance["node"]["metadata"]["name"]
+            lost = [pod for pod in self.pods() if pod["spec"].get("nodeName") == name]
+            self.terminated.append((name, lost))
+            if node := self.nodes.pop(name, None):
+                node.terminate()
+            return name
+
+
+class RealStorage(Storage):
+    def __init__(self, machines, now, region):
+        super().__init__(machines, now)
+        self._folder = region.ebs
+        self._attachments = region.cluster.serve_volumes(self._may_attach)
+
+    def files(self, key):
+        """The folder of a volume or a snapshot."""
+        return self._folder / key
+
+    def attached(self):
+        return {*self.stuck, *self._attachments()}
+
+    def _may_attach(self, key):
+        return self.volumes.get(key, {}).get("State") == "available" and key not in self.attached()
+
+    def add_volume(self, tags, data=(), **more):
+        return self._filled(super().add_volume(tags, data, **more), more.get("SnapshotId"))
+
+    def add_snapshot(self, tags, data=(), **more):
+        return self._filled(super().add_snapshot(tags, data, **more), more.get("VolumeId"))
+
+    def _filled(self, key, source):
+        if source and self.files(source).exists():
+            run("cp", "-a", self.files(source), self.files(key))
+        else:
+            (self.files(key) / "lost+found").mkdir(0o700, parents=True)
+        return key
+
+    def _delete_volume(self, params):
+        super()._delete_volume(params)
+        shutil.rmtree(self.files(params["VolumeId"]))

@@ -1,0 +1,17 @@
+# The fleet that the real nodes belong to. Only the system node and one h100 node run from the start.
+config:
+  gpufleet:accountId: "123456789012"
+  gpufleet:admins:
+    - arn:aws:iam::123456789012:role/ops/infra-admin
+  gpufleet:githubUrl: https://github.invalid
+  gpufleet:regions:
+    us-east-2:
+      zones: [use2-az1, use2-az2]
+      pools:
+        h100: {type: h100, size: {min: 1, max: 3}, zone: use2-az1}
+        b200-mig: {type: b200, size: 0, zone: use2-az1, mig: {gpus: 8}}
+        t4: {type: t4, size: {min: 0, max: 2}, zone: use2-az1}
+        l4-spot: {type: l4, spot: true, size: {min: 0, max: 2}, zone: use2-az1}
+        cpu-x86: {type: cpu-x86, size: {min: 0, max: 2}, zone: use2-az1}
+      warmPool:
+        h100: 1
