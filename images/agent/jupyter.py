@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 
 from ...spec import podstate
@@ -29,7 +30,7 @@ def run(_: podstate.DesiredState) -> None:
     if program is None:
         return report(_TOPIC, False, "Jupyter did not start: the image has no jupyter-lab. Try: pip install jupyterlab")
     address = os.environ[podstate.ADDRESS_VARIABLE]
-    if _listening(address):
+    if any(map(_listening, [address] if _shares_network(address) else [address, "localhost"])):
         return report(_TOPIC, False, f"Jupyter did not start: another program has port {podstate.JUPYTER_PORT}.")
     # Reuse the token after a crash, so that open tabs keep working.
     if not _TOKEN.exists():
@@ -51,7 +52,9 @@ def run(_: podstate.DesiredState) -> None:
 
 
 def _start(program: str, address: str) -> subprocess.Popen[bytes]:
-    options = [f"--ip={address}", f"--port={podstate.JUPYTER_PORT}", "--ServerApp.port_retries=0"]
+    # The row's command forwards to the pod's address, and people's own commands to localhost.
+    listen = address if _shares_network(address) else "*"
+    options = [f"--ip={listen}", f"--port={podstate.JUPYTER_PORT}", "--ServerApp.port_retries=0"]
     variables = {**os.environ, "JUPYTER_TOKEN": read_text(_TOKEN)}
     # The log is private because Jupyter prints the token.
     _LOG.touch(0o600)
@@ -64,6 +67,11 @@ def _start(program: str, address: str) -> subprocess.Popen[bytes]:
             stdout=log,
             stderr=log,
         )
+
+
+def _shares_network(address: str) -> bool:
+    """A pod with a loopback address has no network of its own, as in the sandbox, so no other address is its own."""
+    return ip_address(address).is_loopback
 
 
 def _listening(address: str) -> bool:
