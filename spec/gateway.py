@@ -25,6 +25,19 @@ NODE_PORTS = {SSH_PORT: 30022, TUNNEL_PORT: 30023, READY_PORT: 30024}
 CLIENT_DOMAINS = ("devservers.io", "east1.devservers.io", "test.devservers.io")
 
 
+# The attribute of each availability row that tells a user's set-up script the gateway, as `route` gives it.
+ROUTE_ATTRIBUTE = "ssh_gateway"
+
+
+def alias(reservation_id: str) -> str:
+    """The client's SSH host name for a reservation."""
+    return f"gpu-dev-{reservation_id[:8]}"
+
+
+def route(host: str, port: int) -> str:
+    return f"p{port}.{host}"
+
+
 def routed_name(label: str, host: str, port: int) -> str:
     """Returns a host name that is not in DNS, but encodes the route to a pod for ops/client_setup/'s ProxyCommand."""
-    return f"{label}.p{port}.{host}"
+    return f"{label}.{route(host, port)}"

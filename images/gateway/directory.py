@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 from urllib.parse import quote
 
-from ...spec import names, podstate
+from ...spec import gateway, names, podstate
 from ..kubernetes import ApiError, Json
 from .hosts import HostsFile
 
@@ -18,7 +18,7 @@ OWNED_PODS = f"/api/v1/namespaces/{names.DEV_NAMESPACE}/pods?labelSelector=" + q
     f"{names.POD_STATE_LABEL}={names.OWNED_POD}", safe=""
 )
 # A hyphen is required, so that a label is never `localhost` or a number that parses as an address.
-_LABEL = re.compile(r"(?=.*-)[a-z0-9][a-z0-9-]{0,62}")
+_LABEL = re.compile(r"(?=.*-)[a-z0-9][a-z0-9-]{0,61}[a-z0-9]")
 # Short enough that a process id is not reused within it.
 _LOGIN_SECONDS = 10
 _log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Route:
 
 
 def routes(pods: Iterable[Json]) -> dict[str, Route]:
-    """Returns routes by pod name and host label. Clients choose their ids, so a label shared by two pods is dropped."""
+    """Returns routes by pod name, host label and alias. Clients choose their ids, so a shared label is dropped."""
     by_name, labelled = {}, []
     for pod in pods:
         meta, status = pod["metadata"], pod.get("status", {})
@@ -41,7 +41,8 @@ def routes(pods: Iterable[Json]) -> dict[str, Route]:
             desired = podstate.DesiredState.from_json(meta["annotations"][podstate.DESIRED_ANNOTATION])
             if desired:
                 by_name[meta["name"]] = route = Route(str(ip_address(status["podIP"])), frozenset(desired.keys))
-                labelled.append((str(desired.host_label), route))
+                alias = gateway.alias(meta.get("labels", {}).get(names.RESERVATION_LABEL, ""))
+                labelled += [(label, route) for label in {str(desired.host_label), alias}]
         except (AttributeError, KeyError, TypeError, ValueError):
             continue  # The pod has no address yet, or was edited by hand. Other pods must stay reachable.
     uses = Counter(label for label, _ in labelled)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from ...spec import catalogue
+from ...spec import catalogue, gateway
 from ...spec.settings import Market
 from ..reservations.record import WAITING, escaped
 from ..reservations.request import offered_types, units_of
@@ -49,6 +49,8 @@ def _row(gpu_type: str, hosts: list[NodeCapacity], queued: int, snapshot: Snapsh
         "queued": queued,
         "maintenance": maintenance is not None,
     }
+    if host := snapshot.settings.gateway_host:
+        row[gateway.ROUTE_ATTRIBUTE] = gateway.route(host, snapshot.settings.gateway_port)
     if maintenance:
         row["maintenance_reason"] = escaped(maintenance.reason)
     if spot := next((pool.instance_type for pool in pools if pool.market is Market.SPOT), None):

@@ -6,13 +6,16 @@ from ...spec import gateway, podstate, session_names
 from ...spec.regions import REGIONS
 
 _FOLDER = Path(__file__).parent
-_CARRIED = ("proxy.sh", "locate.py", "session_name.py", "ssh_config")
+_CARRIED = ("proxy.sh", "locate.py", "session_name.py", "ssh_config", "host_options")
 
 
 def script(region: str) -> str:
     carried = {name: (_FOLDER / name).read_text().rstrip("\n") for name in _CARRIED}
     values = {"REGION": REGIONS[region].name, "USER": gateway.USER, "POD_PORT": str(podstate.SSH_PORT)}
     values |= {"GENERATED_NAME": session_names.GENERATED, "NAME_FIX": session_names.FIX}
+    values["ROUTE_ATTRIBUTE"] = gateway.ROUTE_ATTRIBUTE
+    # ssh's patterns have no character classes, and .p* would also match a host such as gpu-dev-box.prod.example.com.
+    values["ROUTED_NAMES"] = " ".join(f"gpu-dev-*.p{digit}*.*" for digit in range(1, 10))
     text = (_FOLDER / "setup.sh").read_text()
     for name, value in (carried | values).items():
         text = text.replace(f"@{name}@", value)

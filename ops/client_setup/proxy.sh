@@ -3,6 +3,13 @@
 # A host of the form LABEL.pPORT.GATEWAY contains its route. A bare name is looked up in the active reservations.
 set -eu
 
+# An editor does not have your shell's PATH, so the set-up script has recorded the client's Python, which has boto3.
+python=$(cat "$HOME/.gpu-dev/client-python" 2>/dev/null) && [ -x "$python" ] || {
+  client=$(command -v gpu-dev) && python=$(dirname "$(readlink -f "$client")")/python && [ -x "$python" ] ||
+    python=python3
+}
+routes=$HOME/.gpu-dev/routes
+
 host=${1:-}
 case $host in
   '' | -* | *.-* | *[!A-Za-z0-9.-]*)
@@ -12,16 +19,23 @@ case $host in
   *.*) ;;
   *)
     # The SDK reconnects for every command, so the result is cached for an hour.
-    known=$HOME/.gpu-dev/routes/$host
+    known=$routes/$host
+    mkdir -p "$routes"
     if [ -n "$(find "$known" -mmin -60 -size +0 2>/dev/null)" ]; then
       host=$(cat "$known")
-    else
-      # The Python in the client's environment has boto3.
-      client=$(command -v gpu-dev) && python=$(dirname "$(readlink -f "$client")")/python && [ -x "$python" ] ||
-        python=python3
-      host=$("$python" "$HOME/.gpu-dev/bin/locate.py" "$host" </dev/null)
-      mkdir -p "${known%/*}"
+    elif found=$("$python" -W ignore "$HOME/.gpu-dev/bin/locate.py" "$host" </dev/null 2>"$routes/.error"); then
+      host=$found
       echo "$host" >"$known"
+      echo "${host#*.}" >"$routes/.gateway"
+    elif [ $? -eq 3 ] || { [ ! -s "$known" ] && [ ! -s "$routes/.gateway" ]; }; then
+      cat "$routes/.error" >&2
+      exit 1
+    elif [ -s "$known" ]; then
+      # AWS could not be asked, as when a sign-in has expired. The SSH key alone is enough for the gateway.
+      touch "$known"
+      host=$(cat "$known")
+    else
+      host=$host.$(cat "$routes/.gateway")
     fi
     ;;
 esac
@@ -38,7 +52,8 @@ esac
 
 # Pass any other domain name to the client's own proxy, which this script shadows on PATH.
 IFS=:
-for folder in $PATH; do
+folders=$PATH:${python%/*}
+for folder in $folders; do
   other=$folder/gpu-dev-ssh-proxy
   if [ -x "$other" ] && ! cmp -s "$other" "$0"; then
     exec "$other" "$@"

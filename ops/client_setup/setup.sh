@@ -36,26 +36,31 @@ chmod 755 "$bin/gpu-dev-ssh-proxy"
 cat >"$bin/locate.py" <<'END_OF_FILE'
 @locate.py@
 END_OF_FILE
-cat >"$HOME/.gpu-dev/gpufleet-sshconfig" <<'END_OF_FILE'
+rm -f "$HOME/.gpu-dev/gpufleet-sshconfig"
+cat >"$HOME/.gpu-dev/0-gpufleet-sshconfig" <<'END_OF_FILE'
 @ssh_config@
 END_OF_FILE
-chmod 600 "$HOME/.gpu-dev/gpufleet-sshconfig"
+chmod 600 "$HOME/.gpu-dev/0-gpufleet-sshconfig"
 
 # The same line that the client adds. It goes first, because below a Host line it would apply only to that host.
 include='Include ~/.gpu-dev/*-sshconfig'
-ssh_config=$HOME/.ssh/config
-if ! grep -qsF "$include" "$ssh_config"; then
-  (umask 077 && touch "$ssh_config")
-  kept=$(mktemp "$HOME/.gpu-dev/ssh-config.XXXXXX")
-  cat "$ssh_config" >"$kept"
-  # Written in place, since it may be a link into a repository of dotfiles.
-  if { printf '%s\n\n' "$include" && cat "$kept"; } >"$ssh_config"; then
-    echo "Added to $ssh_config: $include"
-    rm "$kept"
-  else
-    echo "warning: $ssh_config, of which $kept is a copy, cannot be written. Begin it with: $include" >&2
+add_include() {
+  ssh_config=$1
+  if ! grep -qsF "$include" "$ssh_config"; then
+    (umask 077 && touch "$ssh_config")
+    kept=$(mktemp "$HOME/.gpu-dev/ssh-config.XXXXXX")
+    cat "$ssh_config" >"$kept"
+    # Written in place, since it may be a link into a repository of dotfiles.
+    if { printf '%s\n\n' "$include" && cat "$kept"; } >"$ssh_config"; then
+      echo "Added to $ssh_config: $include"
+      rm "$kept"
+    else
+      echo "warning: $ssh_config, of which $kept is a copy, cannot be written. Begin it with: $include" >&2
+    fi
   fi
-fi
+}
+add_include "$HOME/.ssh/config"
+[ ! -e "$HOME/.cursor/ssh_config" ] || add_include "$HOME/.cursor/ssh_config"
 echo yes >"$HOME/.gpu-dev/.ssh-config-permission"
 
 # shellcheck disable=SC2016
@@ -78,9 +83,12 @@ if [ "$ambient" != "$region" ]; then
   echo "warning: AWS_REGION or AWS_DEFAULT_REGION says $ambient, and the gpu-dev command obeys that first" >&2
 fi
 
-# The fleet files reservations and disks under your AWS session's name. The client's Python has boto3.
+# The client's Python has boto3.
 client=$(command -v gpu-dev) && python=$(dirname "$(readlink -f "$client")")/python && [ -x "$python" ] ||
   python=python3
+"$python" -c 'import boto3, sys; print(sys.executable)' >"$HOME/.gpu-dev/client-python" 2>/dev/null </dev/null || true
+
+# The fleet files reservations and disks under your AWS session's name.
 cat >"$bin/session_name.py" <<'END_OF_FILE'
 @session_name.py@
 END_OF_FILE
@@ -92,4 +100,9 @@ elif printf '%s\n' "$user" | grep -Eq '@GENERATED_NAME@'; then
   exit 1
 else
   echo "The fleet knows you as $user."
+  # With this, `ssh gpu-dev-SHORT_ID` works after your AWS sign-in has expired.
+  if gateway=$(AWS_EC2_METADATA_DISABLED=true "$python" "$bin/locate.py" 2>/dev/null </dev/null); then
+    mkdir -p "$HOME/.gpu-dev/routes"
+    echo "$gateway" >"$HOME/.gpu-dev/routes/.gateway"
+  fi
 fi

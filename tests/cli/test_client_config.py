@@ -97,11 +97,50 @@ def test_the_proxy_refuses_an_invalid_host(proxy, host):
     assert (proxy(host).returncode, proxy(host).stdout) == (2, "")
 
 
+@pytest.mark.parametrize(
+    ("status", "known", "jump"),
+    [
+        (0, "old.p22.old.invalid", "-W new:2222 -p 22 -l jump new.invalid"),
+        (1, "old.p22.old.invalid", "-W old:2222 -p 22 -l jump old.invalid"),
+        (1, "", "-W gpu-dev-1a2b3c4d:2222 -p 2022 -l jump nlb.invalid"),
+        (3, "old.p22.old.invalid", None),
+    ],
+    ids=["found", "no credentials", "no credentials, and never used", "ended"],
+)
+def test_after_an_hour_an_alias_needs_aws_only_to_learn_of_a_change(proxy, tmp_path, status, known, jump):
+    folder = tmp_path / ".gpu-dev"
+    (folder / "bin/locate.py").write_text(f"print('new.p22.new.invalid'); raise SystemExit({status})")
+    (folder / "routes").mkdir()
+    (folder / "routes/.gateway").write_text("p2022.nlb.invalid\n")
+    (folder / "routes/gpu-dev-1a2b3c4d").write_text(known)
+    os.utime(folder / "routes/gpu-dev-1a2b3c4d", (0, 0))
+    (folder / "client-python").write_text(sys.executable)
+    done = proxy("gpu-dev-1a2b3c4d")
+    assert done.stdout.endswith(f"{jump}\n") if jump else (done.returncode, done.stdout) == (1, "")
+
+
+@pytest.mark.parametrize(
+    ("host", "ours"),
+    [
+        ("gpu-dev-1a2b3c4d", True),
+        (routed_name("gpu-dev-0123456789-h100", "nlb.elb.invalid", 22), True),
+        ("gpu-dev-box.prod.example.com", False),
+    ],
+)
+def test_an_editor_gets_the_proxy_by_its_path_even_past_the_clients_own_file(set_up, tmp_path, host, ours):
+    set_up("octo")
+    (tmp_path / ".gpu-dev/1a2b3c4d-sshconfig").write_text("Host gpu-dev-1a2b3c4d\n  ProxyCommand gpu-dev-ssh-proxy\n")
+    (tmp_path / "config").write_text(f"Include {tmp_path}/.gpu-dev/*-sshconfig\n")
+    settings = subprocess.check_output(["ssh", "-G", "-F", tmp_path / "config", host], text=True).splitlines()
+    wanted = ("proxycommand ~/.gpu-dev/bin/gpu-dev-ssh-proxy %h %p", "forwardagent yes", "user dev")
+    assert [line in settings for line in wanted] == [ours] * 3
+
+
 def test_a_pod_named_like_anothers_short_id_does_not_get_their_logins(set_up, tmp_path, monkeypatch):
     set_up("octo")
     monkeypatch.setenv("HOME", str(tmp_path))
     table = boto3.client("dynamodb", "eu-west-1")
-    monkeypatch.setattr(boto3.Session, "client", lambda *_: table)
+    monkeypatch.setattr(boto3.Session, "client", lambda *_, **__: table)
 
     def row(reservation, pod):
         fields = {"reservation_id": reservation, "pod_name": pod, "ssh_command": f"ssh dev@{pod}.p22.nlb.invalid"}
@@ -109,11 +148,10 @@ def test_a_pod_named_like_anothers_short_id_does_not_get_their_logins(set_up, tm
 
     mine, theirs = row("1a2b3c4d-1", "gpu-dev-t4-abcdef"), row("1a2b3c4d-2", "gpu-dev-1a2b3c4d")
     with Stubber(table) as replies:
-        for rows in ([mine], [mine, theirs], []):
+        for rows in ([mine], [mine, theirs]):
             replies.add_response("query", {"Items": rows})
         assert locate("gpu-dev-1a2b3c4d") == "gpu-dev-t4-abcdef.p22.nlb.invalid"
-        with pytest.raises(SystemExit, match="does not match exactly one active reservation"):
-            locate("gpu-dev-1a2b3c4d")
+        assert locate("gpu-dev-1a2b3c4d") is None
 
 
 @pytest.mark.parametrize(

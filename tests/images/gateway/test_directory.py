@@ -7,7 +7,7 @@ import pytest
 from gpufleet.images.gateway.directory import Directory
 from gpufleet.images.gateway.hosts import HostsFile
 from gpufleet.images.kubernetes import ApiError
-from gpufleet.spec import podstate
+from gpufleet.spec import names, podstate
 
 ANN, BOB = "ssh-ed25519 QU5O", "ssh-ed25519 Qk9C"
 
@@ -79,6 +79,17 @@ def test_a_label_never_leads_anywhere_but_to_its_pod(hosts, label):
         directory_of(pods, hosts).respond(key_query(ANN)) == f'restrict,port-forwarding,permitopen="pod-a:2222" {ANN}'
     )
     assert (resolved(hosts)["localhost"], resolved(hosts)["pod-b"]) == ("127.0.0.1", "10.0.0.2")
+
+
+def test_the_clients_alias_leads_to_a_pod_unless_two_ids_begin_alike(hosts):
+    def with_id(name, address, reservation):
+        return pod(name, address, ANN, labels={names.RESERVATION_LABEL: reservation})
+
+    pods = [with_id("pod-a", "10.0.0.1", "1a2b3c4d-1")]
+    directory = directory_of(pods, hosts)
+    assert directory.respond("address gpu-dev-1a2b3c4d") == "10.0.0.1"
+    pods.append(with_id("pod-b", "10.0.0.2", "1a2b3c4d-2"))
+    assert directory.respond("address gpu-dev-1a2b3c4d") == ""
 
 
 def test_users_still_get_in_while_kubernetes_is_down(hosts):
