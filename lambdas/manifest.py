@@ -133,7 +133,7 @@ FUNCTIONS = (
             _GITHUB_TOKEN,
             Grant(("logs:FilterLogEvents",), Target.LOGS),
         ),
-        rules=(Rule(("pods",), ("list", "patch")),),
+        rules=(Rule(("pods",), ("list", "patch")), Rule(("pods/log",), ("get",))),
         url=True,
     ),
     Function(
@@ -169,6 +169,7 @@ FUNCTIONS = (
             _table(tables.CONTROL, "GetItem", "UpdateItem"),
             *_DISKS,
             *_BUILDS,
+            _GITHUB_TOKEN,
             _INDEXES,
             Grant(("sqs:SendMessage",), Target.QUEUE),
             Grant(

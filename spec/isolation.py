@@ -6,3 +6,7 @@ ISOLATED = {"gpufleet/isolated": "true"}
 # The client in a pod assumes this role, with the pod's uid as the session name.
 CLIENT_ROLE_VARIABLE = "GPUFLEET_CLIENT_ROLE"
 POD_UID_VARIABLE = "GPUFLEET_POD_UID"
+# The SSH gateway's public address, as HOST:PORT. The client's proxy uses it if the gateway's Service does not resolve.
+GATEWAY_VARIABLE = "GPUFLEET_GATEWAY"
+# The agent's report whose message is the public key with which that client logs in to other pods.
+CLIENT_KEY_TOPIC = "client_key"

@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...spec import podstate
+from ...spec import isolation, podstate
 from ..files import read_object, read_text, with_block, write_atomically
-from . import dotfiles
+from . import client_access, dotfiles
 from .status import report
 
 _SET_ASIDE = (
@@ -15,8 +15,6 @@ _SET_ASIDE = (
     "exports. If you added anything else to them, it is in the files that end in .before-{}."
 )
 _PROFILE = "[profile gpu-dev]"
-# The client trusts its cached identity until an hour after this timestamp.
-_FAR_FUTURE = 2**33
 
 
 def run(state: podstate.DesiredState | None) -> None:
@@ -30,6 +28,8 @@ def run(state: podstate.DesiredState | None) -> None:
             report("home", False, _SET_ASIDE.format(state.reservation_id[:8]))
     finally:
         set_up_client(home, state, os.environ)
+        if isolation.CLIENT_ROLE_VARIABLE in os.environ:
+            client_access.prepare_home(home, state)
 
 
 def set_up_client(home: Path, state: podstate.DesiredState | None, environment: Mapping[str, str]) -> None:
@@ -43,7 +43,7 @@ def set_up_client(home: Path, state: podstate.DesiredState | None, environment: 
         settings["github_user"] = state.github_user
         # The pod's AWS identity is the pod's uid, but `gpu-dev list` should show its owner's reservations.
         owner = {"user_id": state.user_id, "github_user": state.github_user, "arn": ""}
-        known = {"default": {"github_user": state.github_user, "ts": _FAR_FUTURE, "result": owner}}
+        known = {"default": {"github_user": state.github_user, "ts": client_access.FAR_FUTURE, "result": owner}}
         write_atomically(folder / "auth-cache.json", json.dumps(known), 0o600)
     write_atomically(folder / "config.json", json.dumps(settings, indent=2) + "\n")
 

@@ -65,6 +65,8 @@ def _configure(members: list[tuple[str, str, str]]) -> None:
         f"  Port {podstate.SSH_PORT}\n  IdentityFile {_KEY}\n"
         # A persistent home would remember the key of an earlier pod with the same address.
         f"  UserKnownHostsFile /dev/null\n  GlobalKnownHostsFile {_KNOWN_HOSTS}\n"
+        # Their pod names also match the settings for other reservations, which are reached through the gateway.
+        "  ProxyCommand none\n  StrictHostKeyChecking ask\n"
         "Host *\n"
     )
     config = Path("/etc/ssh/ssh_config")

@@ -1,10 +1,13 @@
 """Who may log in to a reservation's pod, and how."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
-from ...spec import names, podstate
+from ...spec import isolation, names, podstate
+from ..clients.github import GitHubError, SignInRequired, parse_key
 from ..context import Context
+from ..pods import agent_log
 from ..pods.objects import Pod
 from ..reservations import routes
 from ..reservations.record import Reservation, Status
@@ -15,9 +18,13 @@ from ..times import iso
 def keys_of(context: Context, login: str) -> tuple[str, ...]:
     """Returns a GitHub user's SSH keys. Raises Rejected if there are none, or the user may not use this fleet."""
     members = context.settings.members
-    keys, allowed = context.in_parallel(
-        [lambda: context.github.keys(login), lambda: members is None or context.github.is_member(login, members)]
-    )
+    try:
+        keys, allowed = context.in_parallel(
+            [lambda: fetch_keys(context, login), lambda: members is None or context.github.is_member(login, members)]
+        )
+    except SignInRequired as error:
+        fix = "If that GitHub is private, an admin must give the fleet a token, in members.tokenSecret."
+        raise Rejected(f"Your SSH keys cannot be read: {error}. {fix}") from error
     if members and not allowed:
         team = "/".join(filter(None, (members.organization, members.team)))
         seen = "" if members.token_secret else "public "
@@ -27,17 +34,46 @@ def keys_of(context: Context, login: str) -> tuple[str, ...]:
     return tuple(keys)
 
 
+def fetch_keys(context: Context, login: str) -> tuple[str, ...]:
+    """Returns the public list of keys, or the API's if that shows none. Both are asked at once, for speed."""
+    secret = context.settings.members and context.settings.members.token_secret
+    if not secret:
+        return context.github.keys(login)
+
+    def attempt(fetch: Callable[[], tuple[str, ...]]) -> tuple[str, ...] | GitHubError:
+        try:
+            return fetch()
+        except GitHubError as error:
+            return error
+
+    fetches = (partial(context.github.keys, login), partial(context.github.keys_by_token, login, secret))
+    public, private = context.in_parallel([partial(attempt, fetch) for fetch in fetches])
+    for found in (public, private):
+        if found and not isinstance(found, GitHubError):
+            return tuple(found)
+    for found in (private, public):
+        if isinstance(found, GitHubError) and not isinstance(found, SignInRequired):
+            raise found
+    return ()
+
+
+def pod_key(context: Context, row: Reservation) -> str | None:
+    """Returns the key of the pod whose client asked for the reservation, if that pod has one."""
+    report = agent_log.reports(context.cluster, row.made_in).get(isolation.CLIENT_KEY_TOPIC) if row.made_in else None
+    return report and parse_key(report.message)
+
+
 def with_keys(row: Reservation, keys: tuple[str, ...], now: float) -> Reservation:
     return replace(row, github_keys={row.github_user: keys}, keys_fetched_at=now)
 
 
 def desired_state(row: Reservation, group: Sequence[Reservation] = ()) -> podstate.DesiredState:
-    by_login = sorted((row.github_keys or {}).items())
+    keys = [key for _, listed in sorted((row.github_keys or {}).items()) for key in listed]
     return podstate.DesiredState(
         reservation_id=row.reservation_id,
         user_id=row.user_id,
         github_user=row.github_user,
-        keys=tuple(dict.fromkeys(key for _, keys in by_login for key in keys)),
+        keys=tuple(dict.fromkeys([*keys, row.pod_key] if row.pod_key else keys)),
         expires_at=iso(row.expiry(row.preparing_at or row.created_at)),
         ref=row.ref or "",
         jupyter=row.jupyter_enabled,

@@ -9,7 +9,7 @@ from ...spec.session_names import is_generated
 from ..clients.dynamo import Conflict
 from ..context import Context
 from ..pods.objects import Pod, finishes_in_time
-from ..reservations import request, routes
+from ..reservations import request, routes, source
 from ..reservations.record import Reservation, Status
 from ..reservations.request import Message, Rejected
 from . import access, verify
@@ -23,21 +23,24 @@ def claim(context: Context, caller: Caller, message: Message) -> Reservation:
     """Returns the active reservation. Raises Rejected on a miss, after which the client uses the queue."""
     started_at = context.now()
     row = request.parse(message, caller.acting_as(message), context.settings, started_at)
-    row = verify.marked(row, caller, message)
+    row = replace(verify.marked(row, caller, message), made_in=caller.pod_name)
     if row.units != 1 or row.is_multinode or row.node_labels or not context.settings.warm_pool.get(row.gpu_type):
         raise Rejected("No warm pods are kept for such a request.")
     if row.needs_own_pod or message.get("dockerfile"):
         raise Rejected("A warm pod has no persistent disk and no custom image.")
+    if row.needs_tree or row.name == source.REPRO:
+        raise Rejected("Only the queue can wait until the source is staged.")
     if is_generated(row.user_id):
         raise Rejected("Only the queue can tell whether a generated session name has been used before.")
     if row.gpu_count and context.settings.limits.max_gpus_per_user is not None:
         raise Rejected("Only the queue can enforce the per-user GPU cap on concurrent requests.")
 
-    keys, warm, _ = context.in_parallel(
+    keys, warm, pod_key, _ = context.in_parallel(
         [
             lambda: verify.keys_for(context, caller, row.github_user),
             lambda: context.cluster.warm_pods(row.gpu_type),
-            # On a cold start, create the AWS clients while the other two calls wait on the network.
+            lambda: access.pod_key(context, row),
+            # On a cold start, create the AWS clients while the other calls wait on the network.
             lambda: (context.aws["dynamodb"], context.aws["lambda"]),
         ]
     )
@@ -51,6 +54,7 @@ def claim(context: Context, caller: Caller, message: Message) -> Reservation:
         access.with_keys(row, keys, started_at),
         status=Status.PREPARING,
         preparing_at=started_at,
+        pod_key=pod_key,
         direct_claim=True,
         warm_start=True,
         current_detailed_status="Claiming a warm pod",

@@ -23,6 +23,7 @@ class Caller:
     """Lazy, since it can need an IAM call."""
     pod: str | None = None
     """The pod's session name, if the caller is the client in a pod. That client acts as the pod's owner."""
+    pod_name: str | None = None
 
     def acting_as(self, message: Message) -> str:
         named = message.get("user_id")
@@ -70,8 +71,10 @@ def _of_pod(context: Context, pod: str) -> Caller:
     # A pod can be in use before the index shows it as active.
     ids = context.store.ids_in(Status.PREPARING) | context.store.ids_in(Status.ACTIVE)
     rows = map(Reservation.from_item, context.store.get_items(ids))
-    owners = {row.user_id for row in rows if (row.pod_uid or row.pod_name) == pod and row.status is Status.ACTIVE}
-    return Caller(owners.pop(), lambda: False, pod) if len(owners) == 1 else Caller(f"pod:{pod}", lambda: False)
+    match [row for row in rows if (row.pod_uid or row.pod_name) == pod and row.status is Status.ACTIVE]:
+        case [row]:
+            return Caller(row.user_id, lambda: False, pod, row.pod_name)
+    return Caller(f"pod:{pod}", lambda: False)
 
 
 def _is_admin_role(context: Context, role_id: str) -> bool:

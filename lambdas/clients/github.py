@@ -4,7 +4,7 @@ import base64
 import binascii
 import json
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import quote
 
 import urllib3
@@ -18,10 +18,15 @@ Fetch = Callable[[str, Mapping[str, str]], tuple[int, str]]
 _MAX_KEY_BYTES = 16_000
 # How long a token is kept. One that GitHub refuses is read again at once.
 _TOKEN_SECONDS = 600
+_PAGE_SIZE = 30
 
 
 class GitHubError(Exception):
     """The request failed, so nothing is known about the account."""
+
+
+class SignInRequired(GitHubError):
+    """GitHub shows nothing without a sign-in, as GitHub Enterprise does in private mode."""
 
 
 class Https:
@@ -31,7 +36,7 @@ class Https:
         timeout = urllib3.Timeout(connect=2, read=3)
         # Without a context of its own, urllib3 parses every root certificate again for each connection.
         tls = ssl.create_default_context()
-        self._pool = urllib3.PoolManager(maxsize=2, timeout=timeout, retries=retries, ssl_context=tls)
+        self._pool = urllib3.PoolManager(maxsize=3, timeout=timeout, retries=retries, ssl_context=tls)
 
     def __call__(self, url: str, headers: Mapping[str, str]) -> tuple[int, str]:
         try:
@@ -52,10 +57,19 @@ class GitHub:
     def keys(self, login: str) -> tuple[str, ...]:
         """Returns no keys for an unknown account. Never cached, so that a revoked key cannot open a new pod."""
         text = self._get(f"{self._url}/{quote(login, safe='')}.keys") or ""
-        keys = list(dict.fromkeys(filter(None, map(_parse_key, text.splitlines()))))
-        while sum(map(len, keys)) > _MAX_KEY_BYTES:
-            del keys[0]
-        return tuple(keys)
+        if text.lstrip().startswith("<"):
+            raise SignInRequired(f"{self._url}/{login}.keys is a web page, not a list of keys")
+        return _usable(text.splitlines())
+
+    def keys_by_token(self, login: str, secret: str) -> tuple[str, ...]:
+        url = f"{self._api}/users/{quote(login, safe='')}/keys"
+        try:
+            listed = json.loads(self._get(url, secret) or "[]")
+            if len(listed) == _PAGE_SIZE:
+                listed = json.loads(self._get(f"{url}?per_page=100", secret) or "[]")
+            return _usable(str(entry["key"]) for entry in listed)
+        except (ValueError, TypeError, KeyError) as error:
+            raise GitHubError("GitHub's API did not answer with a list of keys") from error
 
     def is_member(self, login: str, members: Members) -> bool:
         secret = members.token_secret
@@ -79,6 +93,8 @@ class GitHub:
         status, text = self._fetch(url, self._authorization(secret, _TOKEN_SECONDS) if secret else {})
         if status == 401 and secret:
             status, text = self._fetch(url, self._authorization(secret, 0))
+        if status == 401 and not secret:
+            raise SignInRequired(f"{url} is only for those who have signed in")
         if status == 404:
             return None
         if status not in (200, 204):
@@ -86,7 +102,14 @@ class GitHub:
         return text
 
 
-def _parse_key(line: str) -> str | None:
+def _usable(lines: Iterable[str]) -> tuple[str, ...]:
+    keys = list(dict.fromkeys(filter(None, map(parse_key, lines))))
+    while sum(map(len, keys)) > _MAX_KEY_BYTES:
+        del keys[0]
+    return tuple(keys)
+
+
+def parse_key(line: str) -> str | None:
     """Returns the line as `<type> <base64>`, so that neither options nor a comment reach sshd."""
     kind, blob, *_ = [*line.split(), "", ""]
     try:

@@ -20,7 +20,7 @@ class Report:
     kills: int = 0
 
 
-def last(cluster: Cluster, pod: Pod, event: str) -> Object | None:
+def last(cluster: Cluster, pod: Pod | str, event: str) -> Object | None:
     """Returns the newest entry for that event in the log's tail."""
     for line in reversed((cluster.log(pod, podstate.STATUS_WITHIN_LINES, _MAX_BYTES) or "").split("\n")):
         try:
@@ -32,7 +32,7 @@ def last(cluster: Cluster, pod: Pod, event: str) -> Object | None:
     return None
 
 
-def reports(cluster: Cluster, pod: Pod) -> dict[str, Report]:
+def reports(cluster: Cluster, pod: Pod | str) -> dict[str, Report]:
     """Returns the agent's latest reports, by topic."""
     logged = (last(cluster, pod, podstate.STATUS_EVENT) or {}).get("reports")
     found = {}

@@ -106,11 +106,12 @@ class Cluster:
     def last_lines(self, pod: Pod) -> str | None:
         return self.log(pod, 30, 4000)
 
-    def log(self, pod: Pod, lines: int, max_bytes: int) -> str | None:
+    def log(self, pod: Pod | str, lines: int, max_bytes: int) -> str | None:
         """Returns the log's tail, or None if it is unavailable, as when the node is gone."""
         query = {"container": podstate.CONTAINER, "tailLines": str(lines), "limitBytes": str(max_bytes)}
+        name = pod if isinstance(pod, str) else pod.name
         try:
-            return str(self._send("GET", f"{_PODS}/{pod.name}/log", query)) or None
+            return str(self._send("GET", f"{_PODS}/{name}/log", query)) or None
         except KubernetesError:
             return None
 

@@ -15,6 +15,8 @@ def variables(settings: Settings) -> list[Object]:
         "AWS_DEFAULT_REGION": settings.region,
         isolation.CLIENT_ROLE_VARIABLE: settings.pod_client_role,
     }
+    if settings.gateway_host:
+        values[isolation.GATEWAY_VARIABLE] = f"{settings.gateway_host}:{settings.gateway_port}"
     return [
         *({"name": name, "value": value} for name, value in values.items()),
         {"name": isolation.POD_UID_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},

@@ -64,9 +64,11 @@ def _commit(run: ReconcilePass, given_disk: set[str], start: list[Placement]) ->
     for placement in start:
         for pod in placement.evict:
             run.delete(pod)
+    pod_key = access.pod_key(run.context, first)
     admitted = [
         replace(
             access.with_keys(each.row, keys, now),
+            pod_key=pod_key or each.row.pod_key,
             status=Status.PREPARING,
             preparing_at=now,
             pod_name=each.warm_pod.name if each.warm_pod else template.new_name(each.row.reservation_id[:SHORT_ID]),
@@ -89,7 +91,7 @@ def _current_keys(run: ReconcilePass, row: Reservation) -> tuple[str, ...]:
     """Refetches old keys, which may have been revoked. If GitHub is down, the stored keys are used."""
     if not row.verify_run and run.snapshot.now - (row.keys_fetched_at or 0) > _KEY_TTL:
         try:
-            return run.context.github.keys(row.github_user)
+            return access.fetch_keys(run.context, row.github_user)
         except GitHubError:
             _log.warning("Using the stored SSH keys of %s", row.reservation_id, exc_info=True)
     return (row.github_keys or {}).get(row.github_user, ())

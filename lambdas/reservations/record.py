@@ -73,6 +73,10 @@ class Reservation:
     github_keys: Mapping[str, tuple[str, ...]] | None = None
     keys_fetched_at: float | None = None
     secondary_users: tuple[str, ...] | None = None
+    made_in: str | None = None
+    """The pod whose client made the request."""
+    pod_key: str | None = None
+    """That pod's public key."""
 
     # Progress
     current_detailed_status: str | None = None

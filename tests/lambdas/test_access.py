@@ -11,7 +11,8 @@ from gpufleet.lambdas.reservations.routes import host_label
 from gpufleet.spec.isolation import POD_UID_VARIABLE
 
 from .harness.machines import PODS, POLICIES
-from .harness.world import ACCOUNT, pool
+from .harness.world import ACCOUNT, key_of, pool
+from .test_reports import says
 
 GATEWAY = {"gateway_host": "nlb.invalid", "gateway_port": 22}
 POD_ROLE = {"pod_client_role": f"arn:aws:iam::{ACCOUNT}:role/pod-client", "pod_client_role_id": "AROAPOD"}
@@ -124,6 +125,22 @@ def test_the_client_in_a_pod_acts_as_the_pods_owner(pod_of_ann, as_itself):
     assert world.row(claimed["reservation_id"])["user_id"] == "ann"
     world.send({"type": "cancellation", "reservation_id": key, "user_id": named}, sender=f"AROAPOD:{pod}")
     assert world.row(key)["failure_reason"] == "Cancelled by its owner."
+
+
+@pytest.mark.parametrize("direct", [True, False])
+@pytest.mark.parametrize("forged", [False, True])
+def test_a_reservation_made_in_a_pod_accepts_that_pods_key(pod_of_ann, direct, forged):
+    world, parent, pod = pod_of_ann
+    says(world, client_key={"ok": True, "message": 'command="id" ' * forged + key_of("pod")})
+    world.log_of = {world.row(parent)["pod_name"]: world.log_of(None)}.get
+    message = world.request("ann")
+    if direct:
+        assert world.post(message, user=pod, role="pod-client")["claimed"]
+    else:
+        world.send(message, sender=f"AROAPOD:{pod}")
+    other = world.reserve()
+    assert world.desired(message["reservation_id"]).keys == (key_of("ann"), key_of("pod"))[: 1 if forged else 2]
+    assert world.desired(other).keys == world.desired(parent).keys == (key_of("ann"),)
 
 
 def test_a_pods_session_cannot_act_as_anyone_else(pod_of_ann):

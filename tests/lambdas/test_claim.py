@@ -64,13 +64,13 @@ def test_a_rotated_github_token_is_read_as_soon_as_the_kept_one_is_refused(membe
     world = members_only
     world.keep_warm()
     world.github["/api/v3/orgs/acme/members/ann"] = (401, "")
-    # The calls are the keys, the membership, the secret, and the membership again.
-    world.inject(URL, 4, lambda: world.github.update({"/api/v3/orgs/acme/members/ann": (204, "")}))
+    # The calls are the two lists of keys, the membership, the secret, and the membership again.
+    world.inject(URL, 5, lambda: world.github.update({"/api/v3/orgs/acme/members/ann": (204, "")}))
     world.calls.clear()
 
     assert world.post(world.request())["claimed"]
 
-    assert world.calls[2].name == "GetSecretValue"
+    assert world.calls[3].name == "GetSecretValue"
 
 
 def test_keeping_warm_changes_nothing_and_never_fails(world):

@@ -10,6 +10,7 @@ from gpufleet.spec.settings import Market, Members
 from ..iam import evaluator
 from .harness import homes, iam_mapping, policies, rights
 from .harness.world import ACCOUNT, RECONCILER, REGION, REQUESTS, TOKEN_SECRET, URL, pool, settings_for
+from .test_access import POD_ROLE, session_of
 
 # Lambda itself makes these calls, with the function's role.
 BY_LAMBDA = (
@@ -43,16 +44,18 @@ def world(region):
     """A region whose functions have made every kind of call."""
     block = pool("b200", (0, 2), market=Market.CAPACITY_BLOCK, reservation_id="cr-1")
     pools = pool("h100", 1), pool("t4", (0, 1), market=Market.SPOT), block
-    world = region(*pools, warm={"h100": 1}, members=Members("acme", None, TOKEN_SECRET), settle=False)
+    members = Members("acme", None, TOKEN_SECRET)
+    world = region(*pools, warm={"h100": 1}, members=members, settle=False, **POD_ROLE)
     world.machines.blocks["cr-1"] = ("active", world.time + 99 * HOUR)
     world.github["/api/v3/orgs/acme/members/ann"] = (204, "")
     world.db.put_item(TableName="pytorch-gpu-dev-gpu-availability", Item={"gpu_type": {"S": "retired"}})
     world.settle()
-    world.inject(URL, 6, "fail")
+    world.inject(URL, 7, "fail")
     world.post(world.request())
     key = world.post(world.request())["reservation"]["reservation_id"]
     for typed in (key, key[:8]):
         world.post({"action": "get_logs", "reservation_id": typed, "user_id": "ann"})
+    world.post(world.request(), user=session_of(world, key), role="pod-client")
     world.act(key, type="extend", extend_hours=1)
     for message in (*world.group(2, gpu_type="b200"), world.request(gpu_type="t4", spot=True)):
         world.send(message)
@@ -65,6 +68,8 @@ def world(region):
     world.send(world.request("dana"), sender="AIDADANA")
     world.machines.set_status(world.row(key)["pod_name"], phase="Failed")
     world.settle()
+    world.send(world.request())
+    world.time += HOUR / 10  # Long enough for its keys to be read again.
     world.wait(minutes=30)
     homes.use_every_permission(world)
     world.grant()

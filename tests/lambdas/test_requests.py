@@ -91,7 +91,8 @@ def test_what_the_cli_and_the_sdk_send_is_accepted():
     images = ("ubuntu", "nvcr.io/nvidia/pytorch:25.01-py3", f"registry.invalid:5000/a__b/c--d:V1@sha256:{'0' * 64}")
     assert [parse(dockerimage=f" {image}\r\n").dockerimage for image in images] == list(images)
     refs = ("main", "#12", "12", "pr/12", "OFF", "v2.5.1", "1234567")
-    assert [parse(ref=ref).ref for ref in refs] == [None, "pr/12", "pr/12", "pr/12", "none", "v2.5.1", "1234567"]
+    parsed = [parse(ref=ref, source_command="reserve").ref for ref in refs]
+    assert parsed == [None, "pr/12", "pr/12", "pr/12", "none", "v2.5.1", "1234567"]
 
 
 ODD_TEXT = st.text("[]/\\'\"$-\n\ud800ab", max_size=8)
@@ -271,6 +272,30 @@ def test_only_members_get_in_when_that_is_set(region):
     assert world.post(world.request("ann"))["claimed"]
     assert world.github_headers == {"Authorization": "Bearer token"}
     assert world.status(world.reserve("bob")) == "failed"
+
+
+SIGN_IN = (200, "<!DOCTYPE html>\n<title>Sign in to your account</title>\n")
+
+
+@pytest.mark.parametrize("public", [SIGN_IN, (401, ""), (404, "")])
+def test_keys_that_github_hides_from_strangers_are_read_with_the_token(region, public):
+    world = region(pool("h100", 1), warm={"h100": 1}, members=Members("acme", token_secret=TOKEN_SECRET))
+    for login in ("ann", "bob"):
+        world.github |= {f"/{login}.keys": public, f"/api/v3/orgs/acme/members/{login}": (204, "")}
+    world.github["/api/v3/users/ann/keys"] = (200, json.dumps([{"id": 1, "key": key_of("private")}]))
+    first = world.post(world.request())["reservation"]["reservation_id"]
+    waiting = world.reserve(gpu_count=8)
+    assert world.desired(first).keys == (key_of("private"),)
+    world.wait(minutes=10)
+    world.cancel(first)
+    world.wait(minutes=1)
+    assert world.desired(waiting).keys == (key_of("private"),), "and read again after a wait"
+    assert "No SSH key" in world.row(world.reserve("bob"))["failure_reason"]
+
+
+def test_without_a_token_a_private_github_is_named_as_the_cause(world):
+    world.github["/ann.keys"] = SIGN_IN
+    assert "members.tokenSecret" in world.row(world.reserve())["failure_reason"]
 
 
 def test_a_token_that_cannot_be_read_is_told_to_the_user(region):

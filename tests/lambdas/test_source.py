@@ -25,6 +25,7 @@ def cache(directory="pytorch"):
 @each_job
 def test_without_a_build_cache_a_job_is_refused(region, job):
     world = region(pool("h100", 1), warm={"h100": 1})
+    assert not world.post(world.request(**job))["claimed"]
     row = world.row(world.reserve(**job))
     assert (row["status"], "needs a build cache" in row["failure_reason"], world.owned()) == ("failed", True, {})
 
@@ -64,6 +65,7 @@ def test_other_requests_need_no_build_cache(region, options):
 @pytest.mark.parametrize("warm", [0, 1], ids=["cold", "warm"])
 def test_a_job_starts_only_once_its_tree_is_staged(region, job, warm):
     world = region(pool("h100", 1), warm={"h100": warm}, build_cache=cache())
+    assert not world.post(world.request(**job | {"no_persistent_disk": None}))["claimed"]
     key = world.reserve(**job)
     world.wait(minutes=10)
     assert (world.status(key), world.row(key)["current_detailed_status"].split()[0]) == ("preparing", "Staging")
