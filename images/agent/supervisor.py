@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ...spec import buildcache, podstate
-from . import desired_state, login, sshd_config
+from . import client_access, desired_state, login, sshd_config
 from .children import Child
 from .confirmation import Confirmation
 from .readiness import Readiness
@@ -105,6 +105,7 @@ def _start() -> tuple[Sshd, Readiness]:
         raise ValueError(f"{podstate.ADDRESS_VARIABLE} is not set; take it from the pod's status.podIP")
     readiness = Readiness(address)
     _allow_locked_memory()
+    client_access.install(os.environ)
     login.prepare()
     # The staging task reports an invalid project.
     with suppress(ValueError, TypeError, KeyError):
