@@ -30,7 +30,8 @@ class Context:
 def context(image: str, base_image: str) -> Context:
     if image not in IMAGES:
         raise ValueError(f"there is no image named {image!r}; use one of {', '.join(IMAGES)}")
-    patterns = (f"{image}/{pattern}" for pattern in ("Dockerfile", "*.sh", "*.zsh", "*.txt"))
+    patterns = [f"{image}/{pattern}" for pattern in ("Dockerfile", "*.sh", "*.zsh", "*.txt")]
+    patterns += [] if image in _PROGRAMS else [f"{image}/*.py"]
     files = {Path(name).name: text.encode() for name, text in _files("build.sh", *patterns).items()}
     if image in _PROGRAMS:
         files |= {f"app/{name}": content for name, content in _modules(image).items()}

@@ -3,12 +3,13 @@ set -euo pipefail
 export DEBIAN_FRONTEND=noninteractive
 
 packages=(
-  build-essential ca-certificates ccache cmake curl gdb git htop less mold ninja-build openssh-client
-  openssh-server pkg-config procps rsync sudo tmux unzip vim-tiny zsh zstd
+  build-essential ca-certificates ccache cmake curl gdb git htop jq less mold nano neovim ninja-build openssh-client
+  openssh-server pkg-config procps rclone ripgrep rsync strace sudo tmux unzip vim wget zsh zstd
 )
 # A second Python would hide the one that has PyTorch.
-command -v python3 >/dev/null || packages+=(python-is-python3 python3-dev python3-pip python3-venv)
-python3 -m pip --version >/dev/null 2>&1 || packages+=(python3-pip)
+if [[ $(command -v python3) =~ ^((/usr)?/bin/python3)?$ ]]; then
+  packages+=(python-is-python3 python3-dev python3-pip python3-venv)
+fi
 
 apt-get -o Acquire::Retries=5 update
 apt-get -o Acquire::Retries=5 install --yes --no-install-recommends "${packages[@]}"

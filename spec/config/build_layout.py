@@ -18,6 +18,15 @@ _BUILDERS = {
 # CUDA 13, which the default image has, cannot compile for older GPUs.
 _MIN_COMPUTE_CAPABILITY = 7.5
 _PIP = "pip install --break-system-packages --no-build-isolation --verbose --editable ."
+# PyTorch's build only warns when it misses CUDA or cuDNN. The check needs no GPU, which a builder lacks.
+_CHECK = """
+import os, shutil, sys, torch
+torch.ones(1).sum()
+off = {name for name in ("USE_CUDA", "USE_CUDNN") if os.getenv(name, "").upper() in ("0", "OFF", "NO", "FALSE", "N")}
+if (torch.version.cuda or shutil.which("nvcc")) and not off and not torch.backends.cudnn.version():
+    missing = "cuDNN" if torch.version.cuda else "CUDA"
+    sys.exit(f"Built without {missing}. Add it to the dev image, or put USE_{missing.upper()}: 0 in buildCache.env.")
+"""
 _PYTORCH = BuildCache.model_validate(
     {
         "repository": "pytorch/pytorch",
@@ -25,7 +34,7 @@ _PYTORCH = BuildCache.model_validate(
         "directory": "pytorch",
         "command": f"$(command -v mold >/dev/null && echo mold -run) {_PIP}",
         # The check runs in the source tree, so it cannot import the image's own PyTorch by mistake.
-        "check": "python -c 'import torch; torch.ones(1).sum()'",
+        "check": f"python -c '{_CHECK}'",
         "env": {
             "BUILD_TEST": "0",
             **{f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA")},

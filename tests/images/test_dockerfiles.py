@@ -257,7 +257,9 @@ def check_reservation(buildah, dev_image, bundle, tmp_path):
         assert run(*ssh, facts) == "zsh 1081 0 ada 1 /usr/lib/ccache/gcc"
         assert run(*ssh, "bash -lc 'echo $GPU_DEV_RESERVATION_ID ${PATH%%:*}'") == "r-1 /home/dev/.local/bin"
         assert "0.7.16" in run(*ssh, "gpu-dev --version")
-        run(*ssh, "for each in git rsync cmake ninja mold zstd; do $each --version || exit; done")
+        programs = "git rsync cmake ninja mold zstd vim nvim nano aws rclone tensorboard py-spy"
+        run(*ssh, f"for each in {programs}; do $each --version || exit; done; nccl-bench --help")
+        assert run(*ssh, "rclone listremotes") == "aws:"
         token = run(*ssh, f"{podstate.AGENT_COMMAND[0]} jupyter").rpartition("=")[2]
         assert b"python3" in get(f"http://{address}:{podstate.JUPYTER_PORT}/api/kernelspecs?token={token}")
         assert "duty-failed" not in log.read_text()
