@@ -27,6 +27,7 @@ from .cluster import Cluster
 from .ebs_driver import EbsDriver
 from .gateway import gateway_pod
 from .informer import Informer
+from .lost_writes import LostWrites
 from .nodes import NODES
 
 _log = logging.getLogger(__name__)
@@ -61,6 +62,7 @@ class Kubelet:
         self._started: dict[str, _RunningPod] = {}
         self._admitted: set[str] = set()
         self._terminating: dict[str, Future[None]] = {}
+        self._losses = LostWrites()
         self._executor = ThreadPoolExecutor(16)
         self._unused_addresses = _UNUSED_ADDRESSES.hosts()
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -149,9 +151,9 @@ class Kubelet:
     def _probe(self, started: _RunningPod, pod: Json) -> None:
         state = (True, 0)
         if process := started.process:
-            if pod is not started.pod:
-                started.pod = pod
-                process.update(pod)
+            if _marks(pod) != _marks(started.pod):
+                process.update(pod, lost=self._losses.loses(pod))
+            started.pod = pod
             if time.monotonic() < started.next_probe:
                 return
             state = process.ready(), process.restarts
@@ -198,6 +200,10 @@ def _lease_address(cleanup: ExitStack) -> str:
                 raise
         else:
             return address
+
+
+def _marks(pod: Json) -> tuple[Json | None, Json | None]:
+    return pod["metadata"].get("labels"), pod["metadata"].get("annotations")
 
 
 def _name(named: Json) -> str:

@@ -18,6 +18,7 @@ from .volumes import Volumes
 
 # A real kubelet takes 0.1 to 2 s to write a changed annotation to the downward API volume.
 KUBELET_DELAY_SECONDS = 0.3
+_RESYNC_SECONDS = 60
 _MIN_BACKOFF_SECONDS = 0.2
 _MAX_BACKOFF_SECONDS = 30.0
 
@@ -74,14 +75,15 @@ class DevPod:
         )
         self._supervisor.start()
 
-    def update(self, pod: Json) -> None:
+    def update(self, pod: Json, lost: bool = False) -> None:
+        """Delivers a change of labels or annotations. A lost one arrives with the next, or at the kubelet's resync."""
         files = self._volumes.downward_files(pod)
         if files != self._files:
             self._files = files
             self._personal.attach(pod)
-            timer = threading.Timer(KUBELET_DELAY_SECONDS, self._write_files)
-            timer.daemon = True
-            timer.start()
+        timer = threading.Timer(_RESYNC_SECONDS if lost else KUBELET_DELAY_SECONDS, self._write_files)
+        timer.daemon = True
+        timer.start()
 
     def ready(self) -> bool:
         return self.pid is not None and probe.passes(self._container, self._address)
