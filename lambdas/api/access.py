@@ -14,6 +14,8 @@ from ..reservations.record import Reservation, Status
 from ..reservations.request import Rejected
 from ..times import iso
 
+_NEEDS_TOKEN = "For a private account, an admin must give the fleet a token, in members.tokenSecret."
+
 
 def keys_of(context: Context, login: str) -> tuple[str, ...]:
     """Returns a GitHub user's SSH keys. Raises Rejected if there are none, or the user may not use this fleet."""
@@ -23,14 +25,15 @@ def keys_of(context: Context, login: str) -> tuple[str, ...]:
             [lambda: fetch_keys(context, login), lambda: members is None or context.github.is_member(login, members)]
         )
     except SignInRequired as error:
-        fix = "If that GitHub is private, an admin must give the fleet a token, in members.tokenSecret."
-        raise Rejected(f"Your SSH keys cannot be read: {error}. {fix}") from error
+        raise Rejected(f"The SSH keys of {login} cannot be read: {error}. {_NEEDS_TOKEN}") from error
     if members and not allowed:
         team = "/".join(filter(None, (members.organization, members.team)))
         seen = "" if members.token_secret else "public "
         raise Rejected(f"Only {seen}members of {team} on GitHub may use this fleet, and {login} is not one.")
     if not keys:
-        raise Rejected(f"No SSH key: {context.settings.github_url}/{login}.keys lists none. Add one to that account.")
+        # To a stranger, an account that an enterprise manages looks like one that does not exist.
+        hint = "" if members and members.token_secret else f" {_NEEDS_TOKEN}"
+        raise Rejected(f"No SSH key: {context.settings.github_url}/{login}.keys lists none. Add one there.{hint}")
     return tuple(keys)
 
 

@@ -5,7 +5,8 @@ import binascii
 import json
 import ssl
 from collections.abc import Callable, Iterable, Mapping
-from urllib.parse import quote
+from functools import partial
+from urllib.parse import quote, urlsplit
 
 import urllib3
 
@@ -39,8 +40,14 @@ class Https:
         self._pool = urllib3.PoolManager(maxsize=3, timeout=timeout, retries=retries, ssl_context=tls)
 
     def __call__(self, url: str, headers: Mapping[str, str]) -> tuple[int, str]:
+        get = partial(self._pool.request, "GET", url, headers={"User-Agent": "gpufleet", **headers})
         try:
-            reply = self._pool.request("GET", url, headers={"User-Agent": "gpufleet", **headers})
+            reply = get(redirect=False)
+            if location := reply.get_redirect_location():
+                # A private GitHub Enterprise. Its sign-in page may lead on to an identity provider, or nowhere.
+                if urlsplit(location).path == "/login":
+                    return 401, ""
+                reply = get()
         except urllib3.exceptions.HTTPError as error:
             raise GitHubError(f"GitHub did not answer ({type(error).__name__})") from error
         return reply.status, reply.data.decode(errors="replace")

@@ -57,8 +57,9 @@ def test_github_over_http(monkeypatch):
 
     class Keys(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response({"/ann.keys": 200, "/busy.keys": 429}.get(self.path, 404))
-            self.send_header("Retry-After", "60")
+            moved = {"/old.keys": "/ann.keys", "/private.keys": "/login?return_to=x", "/login?return_to=x": "/login"}
+            self.send_response(302 if self.path in moved else {"/ann.keys": 200, "/busy.keys": 429}.get(self.path, 404))
+            self.send_header(*("Location", moved[self.path]) if self.path in moved else ("Retry-After", "60"))
             self.end_headers()
             self.wfile.write(key_of("ann").encode())
 
@@ -68,4 +69,7 @@ def test_github_over_http(monkeypatch):
         assert (client.keys("ann"), client.keys("nobody")) == ((key_of("ann"),), ())
         with pytest.raises(github.GitHubError, match="429"):
             client.keys("busy")
+        assert client.keys("old") == (key_of("ann"),)
+        with pytest.raises(github.SignInRequired):
+            client.keys("private")
         server.shutdown()

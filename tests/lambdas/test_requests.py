@@ -293,8 +293,9 @@ def test_keys_that_github_hides_from_strangers_are_read_with_the_token(region, p
     assert "No SSH key" in world.row(world.reserve("bob"))["failure_reason"]
 
 
-def test_without_a_token_a_private_github_is_named_as_the_cause(world):
-    world.github["/ann.keys"] = SIGN_IN
+@pytest.mark.parametrize("public", [SIGN_IN, (401, ""), (404, "")])
+def test_without_a_token_a_private_github_is_named_as_the_cause(world, public):
+    world.github["/ann.keys"] = public
     assert "members.tokenSecret" in world.row(world.reserve())["failure_reason"]
 
 
