@@ -136,6 +136,16 @@ def test_an_editor_gets_the_proxy_by_its_path_even_past_the_clients_own_file(set
     assert [line in settings for line in wanted] == [ours] * 3
 
 
+def test_the_manuals_lines_turn_agent_forwarding_off_and_survive_a_rerun(set_up, tmp_path, root):
+    set_up("octo")
+    config, manual = tmp_path / ".ssh/config", (root / "docs/ssh.md").read_text()
+    config.write_text(manual[manual.index("Host gpu-dev-*") :].partition("```")[0] + config.read_text())
+    set_up("octo")
+    config.write_text(config.read_text().replace("~", str(tmp_path)))
+    settings = subprocess.check_output(["ssh", "-G", "-F", config, "gpu-dev-1a2b3c4d"], text=True).splitlines()
+    assert {"forwardagent no", "user dev"} <= set(settings)
+
+
 def test_a_pod_named_like_anothers_short_id_does_not_get_their_logins(set_up, tmp_path, monkeypatch):
     set_up("octo")
     monkeypatch.setenv("HOME", str(tmp_path))
