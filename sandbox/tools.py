@@ -25,7 +25,7 @@ ENGINE_VERSION = "3.277.0"
 
 _GO_MODULES = Path(__file__).parent / "engine"
 # Without optimisation the two programs compile a third sooner, and the sandbox is no slower for it.
-_GO_BUILD = ("go", "build", "-buildvcs=false", "-gcflags=all=-N -l -dwarf=false")
+GO_BUILD = ("go", "build", "-buildvcs=false", "-gcflags=all=-N -l -dwarf=false")
 _COMPLETE = ".complete"
 
 
@@ -144,7 +144,7 @@ def _downloaded_pulumi(report: Report) -> Path:
 def _built_engine(report: Report) -> Engine:
     def build(module: str, package: str, output: Path, stamp: str) -> None:
         report(f"Building {output.name} with Go in {output.parent} (once, several minutes)")
-        run([*_GO_BUILD, f"-ldflags=-s -w -X {stamp}", "-o", str(output), package], cwd=_GO_MODULES / module)
+        run([*GO_BUILD, f"-ldflags=-s -w -X {stamp}", "-o", str(output), package], cwd=_GO_MODULES / module)
 
     def build_pulumi(folder: Path) -> None:
         sdk = "github.com/pulumi/pulumi/sdk/v3"

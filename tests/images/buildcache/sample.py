@@ -41,14 +41,14 @@ def unit(number, value=1, header=""):
 
 
 class Upstream(socketserver.ThreadingTCPServer):
-    """`git daemon` on loopback. The program prints the sum of its units' values and the submodule's."""
+    """`git daemon`, by default on loopback. The program prints the sum of its units' values and the submodule's."""
 
-    daemon_threads = True
+    daemon_threads = allow_reuse_address = True
 
-    def __init__(self, folder, units=2, header="", copy_of=None):
-        super().__init__(("127.0.0.1", 0), None)
+    def __init__(self, folder, units=2, header="", copy_of=None, address=("127.0.0.1", 0)):
+        super().__init__(address, None)
         self.folder, self.work, self.connections = folder, folder / "app", 0
-        self.url = f"git://127.0.0.1:{self.server_address[1]}/app"
+        self.url = "git://{}:{}/app".format(*self.server_address)
         if copy_of:
             shutil.copytree(copy_of, folder)
         else:

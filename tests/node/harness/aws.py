@@ -1,22 +1,31 @@
-"""The Lambda harness's EC2, with real nodes for instances and folders for volumes."""
+"""The Lambda harness's EC2 and ECR, with real nodes for instances, folders for volumes, and a real registry."""
 
+import base64
 import shutil
 import threading
+from dataclasses import replace
 
-from gpufleet.spec import names
+from gpufleet.spec import buildcache, names
 
 from ...lambdas.harness.machines import Machines, node_object
 from ...lambdas.harness.storage import Storage
+from ...lambdas.harness.world import pool
 from .debian import run
 from .node import Node
 
 
 class RealMachines(Machines):
     def __init__(self, settings, kubernetes, now, region):
-        super().__init__(settings, kubernetes, now)
+        builder = region.deployment.boot(buildcache.POOL).instance.name
+        builders = replace(pool(buildcache.POOL, (0, 1), "cpu-x86"), instance_type=builder)
+        super().__init__(replace(settings, pools=(*settings.pools, builders)), kubernetes, now)
         self._region = region
         self.nodes = {}
         self.lock = threading.RLock()
+
+    def confirmation(self, _pod):
+        """The real agents confirm."""
+        return ""
 
     def boot_system_node(self, zone):
         boot = self._region.deployment.boot("system")
@@ -45,6 +54,7 @@ class RealMachines(Machines):
         return booted
 
     def _boot(self, number, pool, described):
+        described["metadata"]["name"] = described["metadata"]["name"].lstrip("_")
         name, labels = described["metadata"]["name"], described["metadata"]["labels"]
         # The rest come from the launch template.
         added = {key: value for key, value in labels.items() if key.startswith(("topology.", "node.kubernetes.io/"))}
@@ -69,7 +79,8 @@ class RealMachines(Machines):
 class RealStorage(Storage):
     def __init__(self, machines, now, region):
         super().__init__(machines, now)
-        self._folder = region.ebs
+        self._folder, self._registry = region.ebs, region.registry
+        region.cluster.provision_volumes(lambda: self.add_volume({}))
         self._attachments = region.cluster.serve_volumes(self._may_attach)
 
     def files(self, key):
@@ -94,6 +105,17 @@ class RealStorage(Storage):
         else:
             (self.files(key) / "lost+found").mkdir(0o700, parents=True)
         return key
+
+    def _describe_images(self, params):
+        repository, tag = params["repositoryName"], params["imageIds"][0]["imageTag"]
+        if digest := self._registry.digest(repository, tag):
+            self.repositories[repository][tag] = digest
+        return super()._describe_images(params)
+
+    def _assume_role(self, params):
+        """The id becomes ECR's token, which BuildKit must be able to read."""
+        super()._assume_role(params)
+        return {"Credentials": {"AccessKeyId": base64.b64encode(b"AWS:password").decode()}}
 
     def _delete_volume(self, params):
         super()._delete_volume(params)

@@ -1,4 +1,4 @@
-"""The sandbox's control plane, set up for real kubelets, with stand-ins for CoreDNS and the EBS attacher."""
+"""The sandbox's control plane, set up for real kubelets, with stand-ins for CoreDNS and the EBS controller."""
 
 from contextlib import suppress
 
@@ -12,6 +12,7 @@ from gpufleet.sandbox.processes import ProcessTracker
 from .namespaces import ROUTER
 
 SERVICE_ADDRESS = "172.20.0.1"
+_SLICES = "/apis/discovery.k8s.io/v1/endpointslices"
 _STORAGE = "/apis/storage.k8s.io/v1"
 # None removes a flag.
 _FLAGS = {
@@ -67,26 +68,56 @@ class ControlPlane(Cluster):
             self._threads.append(thread)
         return informer
 
-    def serve_dns(self):
-        """Serves the names of headless Services, which are the only ones that pods use."""
+    def serve_dns(self, registry):
+        """Serves the names of Services, and the host name `registry`."""
         folder = self._namespaces.folder / "hosts"
         folder.mkdir()
 
-        def write(slices):
-            lines = [
-                f"{address} {service}.{each['metadata']['namespace']}.svc.cluster.local\n"
-                for each in slices
-                if "service.kubernetes.io/headless" in (labels := each["metadata"]["labels"])
-                for service in [labels["kubernetes.io/service-name"]]
-                for endpoint in each.get("endpoints") or ()
-                if endpoint["conditions"].get("ready")
-                for address in endpoint["addresses"]
-            ]
-            (folder / "services").write_text("".join(lines))
+        def write(file, records):
+            lines = (f"{address} {name}.{namespace}.svc.cluster.local\n" for address, name, namespace in records)
+            (folder / file).write_text("".join(lines))
 
+        def cluster_addresses(services):
+            for each in services:
+                if each["spec"]["clusterIP"] != "None":
+                    yield each["spec"]["clusterIP"], each["metadata"]["name"], each["metadata"]["namespace"]
+
+        def headless_addresses(slices):
+            for each in slices:
+                labels = each["metadata"]["labels"]
+                for endpoint in each.get("endpoints") or ():
+                    if "service.kubernetes.io/headless" in labels and endpoint["conditions"].get("ready"):
+                        name = labels["kubernetes.io/service-name"]
+                        yield endpoint["addresses"][0], name, each["metadata"]["namespace"]
+
+        (folder / "registry").write_text(f"{ROUTER} {registry}\n")
         options = ("--no-daemon", "--no-resolv", "--no-hosts", "--local=/#/", f"--hostsdir={folder}")
         self._namespaces.start("dns", *self._namespaces.tools, "dnsmasq", *options)
-        self._follow("/apis/discovery.k8s.io/v1/endpointslices", write)
+        self._follow("/api/v1/services", lambda found: write("services", cluster_addresses(found)))
+        self._follow(_SLICES, lambda found: write("headless", headless_addresses(found)))
+
+    def provision_volumes(self, create_volume):
+        """Gives each EBS claim a volume once its pod has a node. A PersistentVolume is named after its volume."""
+        served = set()
+
+        def provision(claims):
+            for claim in claims:
+                metadata, spec = claim["metadata"], claim["spec"]
+                if (
+                    "volume.kubernetes.io/selected-node" in metadata.get("annotations", {})
+                    and metadata["uid"] not in served
+                ):
+                    served.add(metadata["uid"])
+                    key = create_volume()
+                    volume = {
+                        "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": key},
+                        "claimRef": {name: metadata[name] for name in ("namespace", "name", "uid")},
+                        "capacity": spec["resources"]["requests"],
+                        **{name: spec[name] for name in ("accessModes", "storageClassName")},
+                    }
+                    self.api.create("/api/v1/persistentvolumes", {"metadata": {"name": key}, "spec": volume})
+
+        self._follow("/api/v1/persistentvolumeclaims", provision)
 
     def serve_volumes(self, may_attach):
         """Registers the CSI drivers. Returns a function that gives the node of each attached EBS volume, by id."""
@@ -95,7 +126,8 @@ class ControlPlane(Cluster):
             self.api.create(f"{_STORAGE}/csidrivers", driver)
 
         def volume_of(attachment):
-            return attachment["spec"]["source"]["inlineVolumeSpec"]["csi"]["volumeHandle"]
+            source = attachment["spec"]["source"]
+            return source.get("persistentVolumeName") or source["inlineVolumeSpec"]["csi"]["volumeHandle"]
 
         def attach(attachments):
             waiting = [each for each in attachments if not each["status"]["attached"]]

@@ -46,12 +46,15 @@ class Deployment:
         with patch.object(Placeholders, "resource", resource), patch.object(archive, "build", wraps=build) as built:
             self.resources = plan("nodes", load_stack_file(HERE / "stack.yaml")).resources
         (self.settings,) = built.call_args.args
+        self.registry = self.all("ImageBuild")[0].inputs["registry"]
 
     def all(self, kind):
         return [each for each in self.resources if each.type.endswith(f":{kind}")]
 
     def boot(self, pool):
-        (template,) = (each.inputs for each in self.all("LaunchTemplate") if each.name.endswith(f"-{pool}"))
+        name = self.settings.names.group(pool)
+        own = next((each.name for each in self.all("Group") if each.inputs["name"] == name), f"-{pool}")
+        (template,) = (each.inputs for each in self.all("LaunchTemplate") if each.name.endswith(own))
         config = user_data.parse(base64.b64decode(template["userData"]))
         size = template["blockDeviceMappings"][0]["ebs"]["volumeSize"]
         return Boot(catalogue.INSTANCES[template["instanceType"]], config, size)
@@ -63,11 +66,11 @@ class Deployment:
         points = ((each.inputs["fileSystemId"], each) for each in self.all("AccessPoint"))
         return {f"{key}::{point.id}": (purposes[key], point.inputs) for key, point in points}
 
-    def apply(self, api):
-        """Creates every Kubernetes object. Helm's charts are not to be had offline."""
-        objects = [each.inputs for each in self.resources if "apiVersion" in each.inputs and "kind" in each.inputs]
-        for manifest in sorted(objects, key=lambda each: (*_FIRST, each["kind"]).index(each["kind"])):
-            api.create(collection(manifest), manifest)
+    def manifests(self, build_cache=False):
+        """The Kubernetes objects of the build cache, or all others. Helm's charts are not to be had offline."""
+        chosen = (each.inputs for each in self.resources if (":BuildCache$" in each.urn) == build_cache)
+        objects = [each for each in chosen if "apiVersion" in each and "kind" in each]
+        return sorted(objects, key=lambda each: (*_FIRST, each["kind"]).index(each["kind"]))
 
 
 def collection(manifest):

@@ -19,6 +19,7 @@ from gpufleet.spec import gateway, names
 
 from ...lambdas.harness.world import World, mocked_aws
 from .aws import RealMachines, RealStorage
+from .deployment import collection
 from .region import Region
 from .reservation import FINAL, Reservation
 from .users import Laptop
@@ -87,9 +88,11 @@ class Fleet(World):
         self.system_node = self.machines.boot_system_node(f"{planned.region}a")
         self.machines.launch()
         self._first_nodes = {node.name for node in self.machines.join()}
-        region.deployment.apply(self.api)
+        for manifest in region.deployment.manifests():
+            self.api.create(collection(manifest), manifest)
         self.settings = replace(
             planned,
+            build_cache=None,
             # The load balancer forwards to this port.
             gateway_host=self.system_node.address,
             gateway_port=gateway.NODE_PORTS[gateway.SSH_PORT],

@@ -10,21 +10,22 @@ import json
 import shutil
 import ssl
 import tempfile
+import time
 import zipfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpufleet.images import contexts
+from gpufleet.images.files import write_atomically
 from gpufleet.sandbox.tools import install_once
-from gpufleet.spec.archives import stable_zip
 
 from .debian import DEBIAN, base_root, node_root, run
 
 BASE = "localhost/debian"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _BASE_DOCKERFILE = f"FROM scratch\nADD root.tar /\nENV PATH={_PATH}\n"
-_NAME = "org.opencontainers.image.ref.name"
+_KEPT_SECONDS = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -43,44 +44,65 @@ class Image:
 
 
 class ImageStore:
-    """buildah's storage, and an OCI layout of every finished image. Concurrent runs share both."""
+    """buildah's storage, and the uncompressed files of every finished image. Concurrent runs share both."""
 
     def __init__(self):
         self._folder = install_once("images", [*DEBIAN, _BASE_DOCKERFILE], self._add_base)
+        self._tags, self._blobs = self._folder / "tags", self._folder / "blobs"
+        for folder in (self._tags, self._blobs):
+            folder.mkdir(exist_ok=True)
 
     def product(self, name):
-        return self._built(name, contexts.context(name, BASE).archive)
+        with zipfile.ZipFile(io.BytesIO(contexts.context(name, BASE).archive)) as archive:
+            return self._built(name, {path: archive.read(path) for path in archive.namelist()})
 
     def custom(self, dockerfile, files=None):
-        """Builds a Dockerfile. It may start FROM `BASE`, and `files` maps names in its context to text or bytes."""
-        files = {"Dockerfile": dockerfile, **(files or {})}
-        encoded = {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
-        return self._built("custom", stable_zip(encoded))
+        """Builds a Dockerfile, which may start FROM `BASE`. A file is text, bytes, or a path in the tool cache."""
+        return self._built("custom", {"Dockerfile": dockerfile, **(files or {})})
 
     def pause(self):
         dockerfile = 'FROM scratch\nCOPY --chmod=755 pause /\nENTRYPOINT ["/pause", "-P"]\n'
-        return self.custom(dockerfile, {"pause": (node_root() / "usr/bin/catatonit").read_bytes()})
+        return self.custom(dockerfile, {"pause": node_root() / "usr/bin/catatonit"})
 
-    def _built(self, name, archive):
-        tag = f"{name}-{hashlib.sha256(archive).hexdigest()[:16]}"
-        if found := self._find(tag):
-            return found
-        with self._locked(name), tempfile.TemporaryDirectory() as context:
-            if found := self._find(tag):
-                return found
-            zipfile.ZipFile(io.BytesIO(archive)).extractall(context)
-            self._build(self._folder, f"localhost/{tag}", context, "--layers", f"--build-arg=BASE_IMAGE={BASE}")
-            with self._locked("index"):
-                target = f"oci:{self._folder}/oci:{tag}"
-                self._buildah(self._folder, "push", "--quiet", "--disable-compression", f"localhost/{tag}", target)
-        return self._find(tag)
+    def _built(self, name, files):
+        tag = self._tags / f"{name}-{hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]}"
+        if not tag.exists():
+            with self._locked(name), tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+                if not tag.exists():
+                    self._add(tag, files, Path(scratch))
+                    self._prune()
+        tag.touch()
+        return Image(self._blobs, tag.read_text())
 
-    def _find(self, tag):
-        index = self._folder / "oci/index.json"
-        with self._locked("index"):
-            manifests = json.loads(index.read_text())["manifests"] if index.exists() else []
-        digests = (each["digest"] for each in manifests if each.get("annotations", {}).get(_NAME) == tag)
-        return next((Image(self._folder / "oci/blobs/sha256", digest) for digest in digests), None)
+    def _add(self, tag, files, scratch):
+        context, pushed, name = scratch / "context", scratch / "pushed", f"localhost/{tag.name}"
+        for path, content in files.items():
+            (context / path).parent.mkdir(parents=True, exist_ok=True)
+            data = content.read_bytes() if isinstance(content, Path) else content
+            (context / path).write_bytes(data.encode() if isinstance(data, str) else data)
+        self._build(self._folder, name, context, "--layers", f"--build-arg=BASE_IMAGE={BASE}")
+        self._buildah(self._folder, "push", "--quiet", "--disable-compression", name, f"dir:{pushed}")
+        digest = hashlib.sha256((pushed / "manifest.json").read_bytes()).hexdigest()
+        (pushed / "manifest.json").rename(pushed / digest)
+        for blob in pushed.glob("?" * len(digest)):
+            blob.replace(self._blobs / blob.name)
+        write_atomically(tag, f"sha256:{digest}")
+
+    def _prune(self):
+        """Removes the images that no run has used for some days."""
+        before, kept = time.time() - _KEPT_SECONDS, set()
+        with self._locked("prune"):
+            for tag in self._tags.glob("[!.]*"):
+                image = Image(self._blobs, tag.read_text())
+                if tag.stat().st_mtime > before:
+                    kept |= set(map(image.blob, (image.digest, *image.parts)))
+                else:
+                    tag.unlink()
+                    with suppress(AssertionError):
+                        self._buildah(self._folder, "rmi", f"localhost/{tag.name}")
+            for blob in set(self._blobs.iterdir()) - kept:
+                if blob.stat().st_mtime < before:
+                    blob.unlink()
 
     @contextmanager
     def _locked(self, name):

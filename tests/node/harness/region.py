@@ -30,7 +30,7 @@ class Region:
         self.file_systems = {key: self._access_point(*each) for key, each in self.deployment.file_systems().items()}
         self.cluster = cleanup.enter_context(ControlPlane(self.namespaces))
         self.api = self.cluster.api
-        self.cluster.serve_dns()
+        self.cluster.serve_dns(self.deployment.registry)
 
     def _publish(self, name, repository):
         with self.namespaces.outside():

@@ -12,7 +12,7 @@ from .debian import NODE_PACKAGES
 from .namespaces import HERE, ROUTER, child_of
 from .waiting import until
 
-PORT = 5000
+PORT = 80
 ADDRESS = f"{ROUTER}:{PORT}"
 
 

@@ -13,5 +13,12 @@ config:
         t4: {type: t4, size: {min: 0, max: 2}, zone: use2-az1}
         l4-spot: {type: l4, spot: true, size: {min: 0, max: 2}, zone: use2-az1}
         cpu-x86: {type: cpu-x86, size: {min: 0, max: 2}, zone: use2-az1}
+      # It runs only for the tests that ask for it.
+      buildCache:
+        repository: git://10.0.0.1:9418/app
+        command: bash $(echo build.sh)
+        check: build/app
+        env: {CMAKE_CXX_COMPILER_LAUNCHER: ccache}
+        instanceType: c7i.2xlarge
       warmPool:
         h100: 1
