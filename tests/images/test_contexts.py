@@ -33,6 +33,10 @@ def checkout(tmp_path, monkeypatch):
     return tmp_path
 
 
+def test_every_dockerfile_is_one_that_a_deployment_builds():
+    assert {path.parent.name for path in Path(contexts.__file__).parent.glob("*/Dockerfile")} == {*contexts.IMAGES}
+
+
 @pytest.mark.parametrize("image", contexts.IMAGES)
 def test_a_context_holds_what_its_build_names(image):
     content = files(image)
