@@ -114,12 +114,12 @@ def test_each_way_of_losing_a_pod_has_its_reason(world):
     ("kubelet_says", "reason"),
     [
         (
-            "Pod ephemeral local storage usage exceeds the total limit of containers 3185Gi. ",
-            "The pod was ended for writing more than its share of the machine's disk, 3185 GiB.",
+            "Pod ephemeral local storage usage exceeds the total limit of containers 3089Gi. ",
+            "The pod was ended for writing more than its share of the machine's disk, 3089 GiB.",
         ),
         (
-            'Container gpu-dev exceeded its local ephemeral storage limit "3185Gi". ',
-            "The pod was ended for writing more than its share of the machine's disk, 3185 GiB.",
+            'Container gpu-dev exceeded its local ephemeral storage limit "3089Gi". ',
+            "The pod was ended for writing more than its share of the machine's disk, 3089 GiB.",
         ),
         (
             "The node was low on resource: ephemeral-storage. Threshold quantity: 32212254720, available: 1Gi. ",
