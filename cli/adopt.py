@@ -57,12 +57,16 @@ def _show(plan: ImportPlan) -> None:
     outcomes = [outcome for outcome in Outcome if outcome in counts]
     print(f"{plan.region}: {', '.join(f'{counts[outcome]} {outcome}' for outcome in outcomes)}")
     for decision in sorted(by_reason, key=lambda each: outcomes.index(each.fate)):
-        print(f"\n  {decision.fate}: {decision.reason}")
+        print(f"\n  {decision.fate}: {_printable(decision.reason)}")
         for address in by_reason[decision]:
-            print(f"    {address if address.isprintable() else ascii(address)}")
+            print(f"    {_printable(address)}")
     for note in plan.notes:
-        print(f"\n  note: {note}")
+        print(f"\n  note: {_printable(note)}")
     print()
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else ascii(text)
 
 
 def hand_back(

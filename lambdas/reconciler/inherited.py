@@ -62,5 +62,8 @@ def _adopt_node(run: ReconcilePass, node: Node) -> None:
         return
     labels = {names.POOL_LABEL: pool.name, names.MARKET_LABEL: pool.market.value}
     labels |= {names.CAPACITY_LABEL: pool.reservation_id} if pool.reservation_id else {}
+    # A known type stays: a restarted kubelet would end the pods that selected it.
+    if node.labels.get(names.GPU_TYPE_LABEL) not in catalogue.MACHINE_TYPES:
+        labels[names.GPU_TYPE_LABEL] = pool.machine_type
     snapshot.nodes[node.name] = replace(node, labels={**node.labels, **labels})
     run.context.cluster.label_node(node, labels)

@@ -1,8 +1,9 @@
-"""Imports the VPC. Zones are read from the subnets, because gpu-dev chose them by list position."""
+"""Imports the VPC. A subnet's zone and routes say what it is, because gpu-dev named its subnets by list position."""
 
 from typing import Any
 
 from .import_plan import ImportPlan
+from .state import TerraformResource
 
 _REASON = "the network stays as it is"
 # By Terraform type: the resource kind in the stack, then its immutable fields.
@@ -32,19 +33,30 @@ def adopt_network(plan: ImportPlan) -> dict[str, Any]:
     for entry in plan.all("aws_security_group", *groups):
         plan.import_extra(entry, "securitygroup", entry["id"], groups[entry.name], "name", "description", "vpc_id")
 
-    def by_zone(start: str) -> dict[str, str]:
-        found = (entry for entry in plan.all("aws_subnet") if entry.name.startswith(start))
+    def by_zone(public: bool) -> dict[str, str]:
+        own = (entry for entry in plan.all("aws_subnet") if entry.name.startswith("gpu_dev_"))
+        found = (entry for entry in own if _is_public(plan, entry) == public)
         return dict(sorted((entry["availability_zone_id"], entry["id"]) for entry in found))
 
     return {
         "cidr": vpc["cidr_block"],
         "vpc": {
             "id": vpc["id"],
-            "privateSubnets": by_zone("gpu_dev_private_subnet"),
-            "publicSubnets": by_zone("gpu_dev_subnet"),
+            "privateSubnets": by_zone(public=False),
+            "publicSubnets": by_zone(public=True),
             "egressAddresses": [entry["public_ip"] for entry in plan.all("aws_eip", "nat")],
         },
     }
+
+
+def _is_public(plan: ImportPlan, subnet: TerraformResource) -> bool:
+    """Whether its default route leads to an internet gateway. Its address decides only if the state has no route."""
+    association = plan.find("aws_route_table_association", "subnet_id", subnet["id"])
+    table = association and plan.find("aws_route_table", "id", association["route_table_id"])
+    for route in (table and table.get("route")) or ():
+        if route.get("cidr_block") == "0.0.0.0/0":
+            return str(route.get("gateway_id")).startswith("igw-")
+    return "private" not in subnet.name
 
 
 def zone_of(plan: ImportPlan, subnet_id: str) -> str | None:

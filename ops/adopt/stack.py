@@ -80,7 +80,7 @@ def _region(plan: ImportPlan) -> dict[str, Any]:
     network = adopt_network(plan)
     adopt_data(plan)
     adopted = adopt_cluster(plan) | adopt_functions(plan)
-    pools = adopt_pools(plan)
+    pools = adopt_pools(plan, network)
     if plan.problems:
         raise AdoptionError("\n  ".join(["cannot be adopted as it is:", *plan.problems]))
     _decide_remaining(plan)

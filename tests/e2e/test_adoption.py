@@ -124,7 +124,6 @@ def changed(move, tmp_path, address, **values):
         ("aws_sqs_queue.gpu_reservation_dlq", "name", "other"),
         ("aws_eks_cluster.gpu_dev_cluster", "encryption_config", [{"resources": ["secrets"]}]),
         ("aws_eks_cluster.gpu_dev_cluster", "version", "1.29"),
-        ("aws_autoscaling_group.gpu_dev_nodes", "name", "theirs"),
     ],
 )
 def test_what_would_be_replaced_stops_it_and_is_named(deployed, tmp_path, address, field, value):
@@ -202,6 +201,17 @@ def test_rows_nodes_and_the_live_pod_are_as_they_were(moved):
     assert moved.box.problems() == []
 
 
+def test_a_mixed_group_becomes_a_pool_with_its_node_and_a_group_of_unknown_machines_is_left_alone(moved):
+    groups = moved.aws("autoscaling").describe_auto_scaling_groups()["AutoScalingGroups"]
+    mixed, left = (next(g for g in groups if g["AutoScalingGroupName"].endswith(end)) for end in ("cpu-az2", "trn"))
+    assert (mixed.get("MixedInstancesPolicy"), mixed["LaunchTemplate"]["Version"]) == (None, "$Latest")
+    assert "gpufleet:deployment" not in [tag["Key"] for tag in left["Tags"]]
+    assert '["trn"] is not adopted: gpufleet has no machine type for trn1.2xlarge' in moved.printed
+    nodes = "/api/v1/nodes?labelSelector=GpuType=cpu-x86"
+    (node,) = moved.eventually(lambda: moved.box.kubernetes(old.REGION).items(nodes))
+    assert node["spec"]["providerID"].endswith(*moved.old_instances[mixed["AutoScalingGroupName"]])
+
+
 def test_the_old_control_plane_had_stopped_before_the_new_one_began(moved):
     marks = {row["operation_id"]["S"]: float(row["at"]["N"]) for row in moved.rows("operations")}
     assert len(marks) == 3
@@ -249,6 +259,8 @@ def test_an_old_node_serves_the_client_and_the_way_back_ends_no_node(moved, pers
     since, code = time.time(), (moved.tofu.folder / "function.zip").read_bytes()
     moved.aws("lambda").update_function_code(FunctionName=f"{P}-reservation-processor", ZipFile=code)
     targets = [f"-target={each.address}" for each in read(moved.tofu.state) if re.match(BACK, each.address)]
+    # Restoring a mixed instances policy would start the group's instance refresh.
+    targets.remove('-target=aws_autoscaling_group.gpu_dev_nodes["cpu-az2"]')
     assert "0 destroyed" in moved.tofu("apply", "-auto-approve", "-parallelism=40", *targets)
     for rule in adopt([moved.tofu.state]).settings["regions"][old.REGION]["adopted"]["oldRules"]:
         moved.aws("events").enable_rule(Name=rule)

@@ -129,6 +129,14 @@ def test_an_old_node_serves_new_work_and_is_kept_while_an_old_pod_without_gpus_i
     assert world.row(world.reserve("bob", "cpu-x86", 0))["node_name"] == "cpu-x86-001"
 
 
+def test_an_old_node_that_is_labelled_with_its_groups_name_serves_its_pools_type(region):
+    world = region(pool("h100", 1))
+    as_gpu_dev_made_it(world, "h100-001")
+    world.kubernetes("PATCH", f"{NODES}/h100-001", {}, {"metadata": {"labels": {names.GPU_TYPE_LABEL: "h100-az2"}}})
+
+    assert world.status(world.reserve("bob", "h100", 8)) == "active"
+
+
 @pytest.mark.parametrize("state", ["active", "scheduled"])
 def test_an_old_node_of_a_blocks_pool_is_not_terminated_as_outside_the_block(region, state):
     world = region(replace(pool("h100", (0, 1), market=Market.CAPACITY_BLOCK), reservation_id="cr-00000001"))

@@ -29,7 +29,11 @@ locals {
     h100-cr1 = { type = "h100", instance = "p5.48xlarge", min = 1, max = 1, subnets = [local.private[1]], market = "capacity-block", block = "cr-0123456789abcdef0", labels = "" }
     h100-mig = { type = "h100", instance = "p5.48xlarge", min = 0, max = 0, subnets = [local.private[1]], market = null, block = null, labels = ",nvidia.com/mig.config=all-balanced" }
     cpu-spot = { type = "cpu-spot", instance = "c6id.2xlarge", min = 0, max = 2, subnets = local.public, market = "spot", block = null, labels = "" }
+    # Labelled with its name, and launching other instance types than its template's.
+    cpu-az2 = { type = "cpu-az2", instance = "c7i.4xlarge", min = 1, max = 1, subnets = [local.public[1]], market = null, block = null, labels = "" }
+    trn     = { type = "h100", instance = "trn1.2xlarge", min = 0, max = 0, subnets = local.public, market = null, block = null, labels = "" }
   }
+  mixed = { cpu-az2 = ["c7i.8xlarge", "c6i.8xlarge"] }
 }
 
 resource "aws_placement_group" "gpu_dev_pg" {
@@ -89,9 +93,29 @@ resource "aws_autoscaling_group" "gpu_dev_nodes" {
   max_size                  = each.value.max
   vpc_zone_identifier       = each.value.subnets
   wait_for_capacity_timeout = "0"
-  launch_template {
-    id      = aws_launch_template.gpu_dev_launch_template[each.key].id
-    version = "$Latest"
+  dynamic "launch_template" {
+    for_each = can(local.mixed[each.key]) ? [] : [each.key]
+    content {
+      id      = aws_launch_template.gpu_dev_launch_template[each.key].id
+      version = "$Latest"
+    }
+  }
+  dynamic "mixed_instances_policy" {
+    for_each = can(local.mixed[each.key]) ? [each.key] : []
+    content {
+      launch_template {
+        launch_template_specification {
+          launch_template_id = aws_launch_template.gpu_dev_launch_template[each.key].id
+          version            = "$Latest"
+        }
+        dynamic "override" {
+          for_each = local.mixed[each.key]
+          content {
+            instance_type = override.value
+          }
+        }
+      }
+    }
   }
   instance_refresh {
     strategy = "Rolling"
