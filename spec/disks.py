@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 DEFAULT_DISK = "default"
+MAX_NAME_LENGTH = 128
 
 # gpu-dev's backend finds a disk's volumes and snapshots by these three tags, so either backend can open any disk.
 USER_TAG = "gpu-dev-user"

@@ -27,4 +27,6 @@ def advance(store: DiskStore, clone: Disk, in_use: Callable[[Disk], bool], now: 
         return store.save(clone.finish_clone(source, source.all_snapshots[-1:]))
     if source.error and source.due_on is None:
         return store.save(clone.with_status(None, f"of its source {source.disk_name}, {source.error}"))
+    if not source.adopted and in_use(source):
+        return store.save(clone.with_status(f"its source {source.disk_name} is in a reservation that must end first"))
     return store.save(clone.with_status(f"its source {source.disk_name} is being saved"))

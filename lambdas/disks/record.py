@@ -222,6 +222,9 @@ class Disk:
             DUE: self.due_on and DUE,
             "due_on": self.due_on,
         }
+        if not self.adopted and "snapshot_count" in self.stored:
+            # Keep gpu-dev's count until we have our own. The client refuses to clone a disk that shows none.
+            del values["snapshot_count"]
         unknown = {name: value for name, value in self.stored.items() if name not in values}
         return unknown | {
             name: encode(iso(value) if name in _TIMES else value) for name, value in values.items() if value is not None

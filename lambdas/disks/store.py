@@ -67,7 +67,9 @@ class DiskStore:
         if deleted is None:
             return self.save(new)
         name = deleted.disk_name
-        moved_to = f"{name}-deleted-{deleted.disk_id[:8]}"
+        suffix = f"-deleted-{deleted.disk_id[:8]}"
+        # The new name must be valid, or the disk could not be recovered by cloning it.
+        moved_to = name[: disks.MAX_NAME_LENGTH - len(suffix)] + suffix
         renamed = replace(deleted, disk_name=moved_to, former_name=deleted.former_name or name)
         # The new disk skips adoption: anything in EC2 that is tagged with this name belongs to the deleted disk.
         writes = [self._put(replace(renamed, stored={}), renamed), self._put(deleted, replace(new, adopted=True))]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ...spec import catalogue
+from ...spec import catalogue, disks
 from ...spec.settings import Market, PoolSettings, Settings
 from ...spec.version import VERSION
 from ..times import HOUR
@@ -29,7 +29,7 @@ _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9./_-]{0,252}")
 _REF = re.compile(r"(?!.*\.\.)[A-Za-z0-9_#][A-Za-z0-9._/#-]{0,199}")
 _PULL_REQUEST = re.compile(r"(?:pr/|#)([0-9]+)|([0-9]{1,6})")
 _RELEASE = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?(?:\.([0-9]{1,9}))?")
-_DISK = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_DISK = re.compile(rf"[A-Za-z0-9_-]{{1,{disks.MAX_NAME_LENGTH}}}")
 _REGISTRY = r"[A-Za-z0-9][A-Za-z0-9.-]*(?::[0-9]{1,5})?"
 _PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
 _VERSION = r"(?::\w[\w.-]{0,127})?(?:@sha256:[0-9a-f]{64})?"
@@ -62,7 +62,7 @@ def login(value: object) -> str:
 
 def disk_name(value: object) -> str:
     if not _matches(_DISK, value):
-        raise Rejected(f"A disk's name is up to 128 letters, digits, _ and -, not {quoted(value)}.")
+        raise Rejected(f"A disk's name is up to {disks.MAX_NAME_LENGTH} letters, digits, _ and -, not {quoted(value)}.")
     return str(value)
 
 

@@ -7,7 +7,7 @@ from botocore.exceptions import ClientError
 
 from gpufleet.lambdas.disks.store import DiskStore
 from gpufleet.lambdas.times import DAY, HOUR, MINUTE
-from gpufleet.spec.disks import DISK_TAG, NAME_TAG, USER_TAG, DiskSettings
+from gpufleet.spec.disks import DISK_TAG, MAX_NAME_LENGTH, NAME_TAG, USER_TAG, DiskSettings
 
 from .harness import homes, invariants
 from .harness.homes import ask, command, disks, opened, reserve, rest, step, use, volume, write
@@ -397,6 +397,17 @@ def test_a_deleted_disk_is_purged_on_the_servers_date_and_a_later_disk_of_its_na
 
     assert sorted(disks(world)) == ["undone", "work"]
     assert (opened(world), opened(world, "undone")) == (("new",), ("old",))
+
+
+def test_a_deleted_disk_with_the_longest_name_is_recovered_after_its_name_is_reused(world):
+    name = "x" * MAX_NAME_LENGTH
+    use(world, "old", name)
+    command(world, "delete_disk", disk_name=name)
+    command(world, "create_disk", disk_name=name)
+    (aside,) = disks(world).keys() - {name}
+    command(world, "clone_disk", source_disk=aside, target_disk="undone")
+
+    assert opened(world, "undone") == ("old",)
 
 
 def test_creating_a_disk_only_registers_its_name(world):

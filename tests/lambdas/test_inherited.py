@@ -10,6 +10,7 @@ from gpufleet.lambdas.times import HOUR
 from gpufleet.spec import names
 from gpufleet.spec.settings import Market
 
+from .harness import homes
 from .harness.machines import NODES, PODS
 from .harness.world import _client, pool
 
@@ -96,6 +97,24 @@ def test_a_cancellation_that_waited_out_the_cut_over_removes_the_pod(world):
     world.cancel(OLD)
     world.settle()
     assert (world.status(OLD), running(world)) == ("cancelled", set())
+
+
+def test_the_disk_of_an_inherited_reservation_keeps_its_count_and_a_clone_says_what_it_waits_for(world):
+    tags = {"gpu-dev-user": "ann", "disk_name": "work"}
+    old_row(world, "gpu-dev-0ddba11a", disk_name="work")
+    homes.put_disk(world, "work", size_gb=1024, snapshot_count=1, in_use=True, attached_to_reservation=OLD)
+    source = world.storage.add_snapshot(tags, ("old",))
+    world.time += 1
+    world.storage.add_volume(tags, ("old", "today"), SnapshotId=source)
+    homes.command(world, "clone_disk", source_disk="work", target_disk="copy")
+    key = homes.reserve(world, "copy")
+    assert homes.disks(world)["work"]["snapshot_count"] == 1
+    assert "reservation that must end first" in world.row(key)["current_detailed_status"]
+
+    world.cancel(OLD)
+    for _ in range(8):
+        homes.step(world)
+    assert homes.volume(world, key)["data"] == ("old", "today")
 
 
 def test_old_warm_pods_go_and_a_claimed_pod_with_no_row_stays(world):
