@@ -1,5 +1,6 @@
 """Persistent disks: their tags, their settings, and the bucket that holds their listings."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -29,8 +30,9 @@ CONTEXTS = "contexts/"
 
 def is_copy(described: Mapping[str, Any]) -> bool:
     """Whether EC2 describes a snapshot or volume as a copy. It can have all of its source's tags, and a later time."""
-    placeholder_volume = described.get("VolumeId") == "vol-ffffffff"
-    return placeholder_volume or bool(described.get("TransferType") or described.get("SourceVolumeId"))
+    placeholder_volume = re.fullmatch("vol-f+", described.get("VolumeId", ""))
+    # The transfer type "standard" proves nothing: EC2 reports it for ordinary snapshots too.
+    return bool(placeholder_volume or described.get("TransferType") == "time-based" or described.get("SourceVolumeId"))
 
 
 def bucket(prefix: str, account_id: str, region: str) -> str:

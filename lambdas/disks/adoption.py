@@ -101,6 +101,8 @@ def _find_by_tags(store: DiskStore, disk: Disk) -> tuple[list[ebs.Snapshot], lis
     backups = {each.id for each in snapshots if any(key.startswith(disks.BACKUP_TAGS) for key in each.tags)}
     found = {each.id: each for each in snapshots if own(each.id, each.tags) and each.id not in backups}
     found |= {each.id: each for each in ebs.snapshots_by_id(context, set(disk.all_snapshots) - found.keys())}
+    copies = {each.id for each in volumes if each.copied}
+    found |= {each.id: replace(each, copied=True) for each in found.values() if each.volume_id in copies}
     oldest_first = sorted(found.values(), key=lambda each: (each.started_at, each.id))
     return oldest_first, [each for each in volumes if own(each.id, each.tags)]
 

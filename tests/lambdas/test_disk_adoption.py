@@ -77,7 +77,9 @@ def test_two_candidate_volumes_fail_the_reservation_until_an_admin_picks_one(wor
 
 
 @pytest.mark.parametrize(
-    "copy", [{}, {"State": "pending"}, {"VolumeId": "vol-0abc", "TransferType": "standard"}], ids=str
+    "copy",
+    [{}, {"State": "pending"}, {"VolumeId": "vol-ffff"}, {"VolumeId": "vol-0abc", "TransferType": "time-based"}],
+    ids=str,
 )
 def test_a_copy_of_a_snapshot_is_not_opened_waited_for_or_purged(world, copy):
     put_disk(world, "work", **ROW)
@@ -102,6 +104,7 @@ def test_a_copy_does_not_hide_the_volume_with_the_last_session(world):
     last = world.storage.add_volume(tags(), ("saturday",), CreateTime=on(10), SnapshotId=friday)
     world.storage.copy_snapshot(friday, StartTime=on(11))
     clone = world.storage.add_volume(tags(), ("noon",), CreateTime=on(11), SourceVolumeId=last)
+    snapshot(world, "noon", 12, VolumeId=clone)
 
     assert (use(world), list(world.storage.volumes)) == (("saturday",), [clone])
 

@@ -72,7 +72,9 @@ class Storage:
     def add_snapshot(self, tags, data=(), **more):
         key = self._new("snap")
         usual = {"State": "completed", "VolumeSize": 1024, "StartTime": self._time(), "VolumeId": f"vol-d{key[6:]}"}
-        self.snapshots[key] = {"SnapshotId": key, "tags": tags, "data": data, "Progress": "40%", **usual, **more}
+        # EC2 reports a transfer type for every snapshot, although its reference says "only for snapshot copies".
+        usual |= {"Progress": "40%", "TransferType": "standard"}
+        self.snapshots[key] = {"SnapshotId": key, "tags": tags, "data": data, **usual, **more}
         return key
 
     def copy_snapshot(self, key, **more):
