@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...spec import isolation, podstate
 from ..files import read_object, read_text, with_block, write_atomically
-from . import client_access, dotfiles
+from . import client_access, dotfiles, session
 from .status import report
 
 _SET_ASIDE = (
@@ -19,14 +19,15 @@ _PROFILE = "[profile gpu-dev]"
 
 def run(state: podstate.DesiredState | None) -> None:
     home, done = Path.home(), Path(podstate.USER_STATE_DIR, "dotfiles-reset")
-    # Reset only once, even if the container restarts.
-    if state and state.recreate_env and not done.exists():
-        dotfiles.reset(home, state.reservation_id[:8])
-        done.touch()
     try:
+        # Reset only once, even if the container restarts.
+        if state and state.recreate_env and not done.exists():
+            dotfiles.reset(home, state.reservation_id[:8])
+            done.touch()
         if state and state.disk and dotfiles.repair(home, state.reservation_id[:8], os.environ):
             report("home", False, _SET_ASIDE.format(state.reservation_id[:8]))
     finally:
+        session.HOME_PREPARED.touch()
         set_up_client(home, state, os.environ)
         if isolation.CLIENT_ROLE_VARIABLE in os.environ:
             client_access.prepare_home(home, state)

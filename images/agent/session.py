@@ -14,6 +14,7 @@ from . import desired_state
 
 VARIABLE_PATTERNS = "GPUFLEET_RESERVATION_ID,GPU_DEV_*,MULTINODE_*,MASTER_*"
 PEER_KEYS = Path(podstate.STATE_DIR, "peer-keys")
+HOME_PREPARED = Path(podstate.USER_STATE_DIR, "home-prepared")
 LAST_LOGIN = Path(podstate.STATE_DIR, "last-login")
 
 
@@ -24,9 +25,9 @@ def record_login() -> None:
 
 
 def authorized_keys(path: Path = desired_state.PATH, peer_keys: Path = PEER_KEYS) -> list[str]:
-    # Wait for an extension that may be in transit, and for the peers' keys, which a group's first command often needs.
+    # Wait for an extension that may be in transit, and for what a first command needs: its peers' keys and its home.
     state = desired_state.await_state(
-        path, until=lambda state: _unexpired(state) and (not state.peers or peer_keys.exists())
+        path, until=lambda state: _unexpired(state) and (not state.peers or peer_keys.exists()) and _home_ready(state)
     )
     if state is None or state.closing or not _unexpired(state):
         return []
@@ -62,6 +63,11 @@ def variables(state: podstate.DesiredState) -> dict[str, str]:
             values |= {"MULTINODE_IPS": ",".join(state.peer_addresses), "MASTER_IP": state.peer_addresses[0]}
     # sshd has no way to quote a line break or a final backslash.
     return {name: value for name, value in values.items() if value.isprintable() and not value.endswith("\\")}
+
+
+def _home_ready(state: podstate.DesiredState) -> bool:
+    """A restored disk's shell files may need repair, and its first reads are slow."""
+    return not state.disk_restored or HOME_PREPARED.exists()
 
 
 def pod_of(host: str) -> str:

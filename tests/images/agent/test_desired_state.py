@@ -95,3 +95,13 @@ def test_a_bad_annotation_admits_nobody_at_once(clock, path, content):
 def test_a_newer_control_planes_fields_are_ignored(path):
     path.write_text(json.dumps({**json.loads(claim(key())), "from_the_future": {}}))
     assert admitted(path) == [key()]
+
+
+@pytest.mark.parametrize(("prepared_at", "waited"), [(2, 2), (60, desired_state.CHANGE_WAIT_SECONDS)])
+def test_a_login_waits_briefly_for_a_restored_disks_repair(path, clock, monkeypatch, prepared_at, waited):
+    monkeypatch.setattr(session, "HOME_PREPARED", marker := path.with_name("prepared"))
+    state = DesiredState("r-1", "ada", "gh", (key(),), "2999-01-01T00:00:00Z", disk="old", disk_restored=True)
+    path.write_text(state.to_json())
+    clock.on_tick = lambda: clock.now >= prepared_at and marker.touch()
+
+    assert (admitted(path), clock.now) == ([key()], pytest.approx(waited, abs=0.1))
