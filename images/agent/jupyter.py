@@ -1,5 +1,6 @@
 """Runs JupyterLab with a token that leaves the pod only through the user's SSH session."""
 
+import json
 import os
 import secrets
 import select
@@ -20,6 +21,7 @@ from .status import report
 
 _TOKEN = Path(podstate.JUPYTER_TOKEN)
 _LOG = Path(podstate.USER_STATE_DIR, "jupyter.log")
+_CONFIG = Path(podstate.USER_STATE_DIR, "jupyter/jupyter_server_config.json")
 _START_SECONDS = 120
 _TOPIC = podstate.JUPYTER_TOPIC
 
@@ -55,7 +57,12 @@ def _start(program: str, address: str) -> subprocess.Popen[bytes]:
     # The row's command forwards to the pod's address, and people's own commands to localhost.
     listen = address if _shares_network(address) else "*"
     options = [f"--ip={listen}", f"--port={podstate.JUPYTER_PORT}", "--ServerApp.port_retries=0"]
-    variables = {**os.environ, "JUPYTER_TOKEN": read_text(_TOKEN)}
+    # JUPYTER_TOKEN is only a default. An old home's ~/.jupyter can set an earlier pod's token, or none.
+    token = read_text(_TOKEN)
+    settings = {"IdentityProvider": {"token": token}, "ServerApp": {"base_url": "/"}}
+    write_atomically(_CONFIG, json.dumps(settings), 0o600)
+    search_path = os.pathsep.join(filter(None, (str(_CONFIG.parent), os.environ.get("JUPYTER_CONFIG_PATH"))))
+    variables = {**os.environ, "JUPYTER_TOKEN": token, "JUPYTER_CONFIG_PATH": search_path}
     # The log is private because Jupyter prints the token.
     _LOG.touch(0o600)
     with _LOG.open("wb") as log:
