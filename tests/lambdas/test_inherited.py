@@ -11,7 +11,7 @@ from gpufleet.spec import names
 from gpufleet.spec.settings import Market
 
 from .harness import homes
-from .harness.machines import NODES, PODS
+from .harness.machines import NODES, PODS, node_object
 from .harness.world import _client, pool
 
 OLD = "0ddba11a-0000-4000-8000-000000000001"
@@ -154,6 +154,17 @@ def test_an_old_node_that_is_labelled_with_its_groups_name_serves_its_pools_type
     world.kubernetes("PATCH", f"{NODES}/h100-001", {}, {"metadata": {"labels": {names.GPU_TYPE_LABEL: "h100-az2"}}})
 
     assert world.status(world.reserve("bob", "h100", 8)) == "active"
+
+
+def test_a_node_of_a_group_that_was_left_behind_takes_work_and_is_never_scaled_in(region):
+    world = region(pool("h100", (0, 1)))
+    node = node_object(pool("h100", 1), 99, "us-east-2a")
+    world.kubernetes("POST", NODES, {}, node)
+    as_gpu_dev_made_it(world, name := node["metadata"]["name"])
+    world.wait(hours=2)
+
+    assert world.row(world.reserve("bob", "h100", 8))["node_name"] == name
+    assert (names.POOL_LABEL in labels_of(world, name), world.machines.desired["h100"]) == (False, 0)
 
 
 @pytest.mark.parametrize("state", ["active", "scheduled"])
