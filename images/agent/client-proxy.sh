@@ -15,5 +15,5 @@ esac
 # The Service needs no NAT gateway, and is not limited by sshAllowedCidrs.
 gateway=@SERVICE@:@SERVICE_PORT@
 getent hosts @SERVICE@ >/dev/null 2>&1 || gateway=${GPUFLEET_GATEWAY:-$gateway}
-exec ssh -o StrictHostKeyChecking=accept-new -o UserKnownHostsFile=@KNOWN_HOSTS@ -o LogLevel=ERROR -S none \
+exec ssh -o StrictHostKeyChecking=accept-new -o UserKnownHostsFile=@KNOWN_HOSTS@ -S none \
   -W "$label:@POD_PORT@" -p "${gateway##*:}" -l @USER@ "${gateway%:*}"
