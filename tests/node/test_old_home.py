@@ -47,8 +47,9 @@ def log_in(reservation):
 
 
 def test_zsh_and_bash_describe_this_pod_from_the_first_command(olga):
-    first = olga.try_ssh(f"{FACTS}; echo $HF_TOKEN", "-oLogLevel=ERROR")
-    assert (first.stdout.splitlines(), first.stderr) == ([facts(olga), "the user's own"], "")
+    first = olga.try_ssh(f"{FACTS}; echo $HF_TOKEN")
+    errors = [line for line in first.stderr.splitlines() if not line.endswith("to the list of known hosts.")]
+    assert (first.stdout.splitlines(), errors) == ([facts(olga), "the user's own"], [])
     bash = olga.ssh("bash -il", "-tt", stdin=f"{FACTS}; exit\n")
     assert (facts(olga) in bash, [each for each in NOISE if each in bash.lower()]) == (True, []), bash
     assert f".before-{olga.id[:8]}" in log_in(olga)
