@@ -9,7 +9,7 @@ config:
       zones: [use2-az1, use2-az2]
       pools:
         h100: {type: h100, size: {min: 1, max: 3}, zone: use2-az1}
-        b200-mig: {type: b200, size: 0, zone: use2-az1, mig: {gpus: 8}}
+        b200-mig: {type: b200, size: {min: 0, max: 1}, zone: use2-az1, mig: {gpus: 8}}
         t4: {type: t4, size: {min: 0, max: 2}, zone: use2-az1}
         l4-spot: {type: l4, spot: true, size: {min: 0, max: 2}, zone: use2-az1}
         cpu-x86: {type: cpu-x86, size: {min: 0, max: 2}, zone: use2-az1}
