@@ -193,6 +193,7 @@ FUNCTIONS = (
         rules=(
             Rule(("pods",), ("list", "create", "patch", "delete")),
             Rule(("pods/log",), ("get",)),
+            Rule(("events",), ("list",)),
             Rule(("jobs",), ("list", "create", "delete"), api_group="batch"),
             Rule(("secrets",), ("create",)),
             Rule(("services",), ("create",)),

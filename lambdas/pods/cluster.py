@@ -10,6 +10,7 @@ from .objects import RETIRING_ANNOTATION, REWRITTEN_ANNOTATION, UNCONFIRMED_ANNO
 
 _PODS = f"/api/v1/namespaces/{names.DEV_NAMESPACE}/pods"
 _SERVICES = f"/api/v1/namespaces/{names.DEV_NAMESPACE}/services"
+_EVENTS = f"/api/v1/namespaces/{names.DEV_NAMESPACE}/events"
 _NETWORK_POLICIES = f"/apis/networking.k8s.io/v1/namespaces/{names.DEV_NAMESPACE}/networkpolicies"
 _NODES = "/api/v1/nodes"
 NOT_FOUND, CONFLICT, TEST_FAILED = 404, 409, 422
@@ -114,6 +115,11 @@ class Cluster:
             return str(self._send("GET", f"{_PODS}/{name}/log", query)) or None
         except KubernetesError:
             return None
+
+    def eviction_message(self, pod: Pod) -> str:
+        """Returns why the kubelet evicted a pod, or "" if it did not."""
+        query = {"fieldSelector": f"involvedObject.uid={pod.uid},reason=Evicted"}
+        return next((event["message"][:300] for event in self._send("GET", _EVENTS, query)["items"]), "")
 
     def ensure_service(self, service: Object) -> None:
         write(self._send, "POST", _SERVICES, service, ignore=[CONFLICT])

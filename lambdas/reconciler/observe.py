@@ -3,10 +3,12 @@
 import logging
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 
 from ...spec.settings import Market, PoolSettings
 from ..context import Context
+from ..pods.objects import Pod
 from ..reservations.record import LIVE, Reservation
 from ..scheduling.snapshot import Snapshot, block_of, complete
 from ..times import HOUR, MINUTE, epoch
@@ -36,6 +38,7 @@ def observe(context: Context, lease: Lease, deadline: float) -> ReconcilePass:
     for group in snapshot.by_group():
         if not complete(group) and all(row.status in LIVE for row in group):
             _load(run, context.store.ids_in_group(group[0]) - snapshot.rows.keys())
+    _observe_evictions(run)
     _observe_pools(run)
     return run
 
@@ -49,6 +52,17 @@ def _load(run: ReconcilePass, ids: Collection[str]) -> None:
             _log.exception("Could not read the row of %s", key)
             run.unreadable.add(key)
             run.errors.append(f"read {key}")
+
+
+def _observe_evictions(run: ReconcilePass) -> None:
+    """A pod that is evicted for passing its disk limit can look as if it succeeded. Only an event then says why."""
+
+    def explain(pod: Pod) -> None:
+        run.record_pod(replace(pod, status_message=run.context.cluster.eviction_message(pod)))
+
+    ended = (pod for pod in run.snapshot.pods.values() if pod.reservation_id and pod.finished)
+    unexplained = [pod for pod in ended if not pod.status_message and pod.deletion_timestamp is None]
+    run.attempt_each(lambda pod: f"read the events of {pod.name}", explain, unexplained)
 
 
 def _observe_pools(run: ReconcilePass) -> None:

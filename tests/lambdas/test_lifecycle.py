@@ -136,6 +136,25 @@ def test_an_eviction_for_disk_space_says_whose_disk_was_full(world, kubelet_says
     assert (world.status(key), world.row(key)["failure_reason"][: len(reason)]) == ("failed", reason)
 
 
+@pytest.mark.parametrize("image", [{}, {"dockerimage": "ubuntu:24.04", "preserve_entrypoint": True}])
+def test_an_eviction_that_only_an_event_records_is_not_taken_for_success(world, image):
+    evicted, other = (world.reserve(gpu_count=1, **image) for _ in range(2))
+    pods = {key: world.owned()[world.row(key)["pod_name"]]["metadata"] for key in (evicted, other)}
+    for key, reason, message in (
+        (evicted, "Pulled", "Image is present"),
+        (other, "Killing", "Stopping container"),
+        (evicted, "Evicted", "Pod ephemeral local storage usage exceeds the total limit of containers 3089Gi. "),
+    ):
+        event = {"metadata": {"name": reason[::-1]}, "involvedObject": pods[key], "reason": reason, "message": message}
+        world.kubernetes("POST", "/api/v1/namespaces/gpu-dev/events", {}, event)
+        world.machines.set_status(pods[key]["name"], phase="Succeeded")
+    world.settle()
+
+    assert world.status(evicted) == "failed"
+    assert "more than its share of the machine's disk" in world.row(evicted)["failure_reason"]
+    assert world.row(other)["failure_reason"] == ("Its image's command has finished." if image else "The pod ended.")
+
+
 def test_a_restart_an_unready_node_and_running_out_of_memory_end_nothing(world):
     key = world.reserve()
     killed = {

@@ -5,9 +5,13 @@ import json
 import marshal
 import threading
 import uuid
+from functools import reduce
+from operator import getitem
 
 from gpufleet.lambdas.clients.kubernetes import KubernetesError
 from gpufleet.lambdas.times import iso
+
+_RESOURCES = ("pods", "nodes", "services", "networkpolicies", "jobs", "secrets", "events")
 
 
 def parse(path):
@@ -20,7 +24,7 @@ def parse(path):
 class FakeKubernetes:
     def __init__(self, now):
         self._now = now
-        self._objects = {"pods": {}, "nodes": {}, "services": {}, "networkpolicies": {}, "jobs": {}, "secrets": {}}
+        self._objects = {kind: {} for kind in _RESOURCES}
         self._versions = itertools.count(1)
         self._lock = threading.Lock()
 
@@ -53,6 +57,8 @@ class FakeKubernetes:
         items = [
             each for _, each in sorted(kept.items()) if wanted.items() <= each["metadata"].get("labels", {}).items()
         ]
+        for path, value in (pair.split("=") for pair in query.get("fieldSelector", "").split(",") if pair):
+            items = [each for each in items if reduce(getitem, path.split("."), each) == value]
         start = int(query.get("continue", 0))
         end = start + int(query.get("limit", len(items)))
         return {"items": items[start:end], "metadata": {"continue": str(end)} if end < len(items) else {}}
