@@ -90,6 +90,8 @@ def _hook_shells(root: Path) -> None:
     for name in ("profile", *(name for shell in has for name in _START_UP_FILES.get(shell, ()))):
         with suppress(OSError):
             write_atomically(root / "etc" / name, with_block(read_text(root / "etc" / name), hook))
+    with suppress(OSError):
+        write_atomically(root / "etc/ipython/startup/gpufleet.py", read_text(Path(__file__).with_name("notebook.py")))
     # /etc/profile resets PATH in login shells, which would lose the image's ENV.
     if (root / "etc/profile.d").is_dir() and (path := os.environ.get("PATH")):
         write_atomically(root / "etc/profile.d/00-gpufleet-path.sh", f"export PATH={shlex.quote(path)}\n")
