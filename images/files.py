@@ -51,5 +51,6 @@ def with_block(text: str, block: str, first: bool = False) -> str:
     return before + (begin + block + end if block else "") + after
 
 
-def mount_points() -> set[str]:
-    return {line.split()[4] for line in read_text(Path("/proc/self/mountinfo")).splitlines()}
+def mount_points() -> dict[str, str]:
+    """Returns each mount point, with the folder of its file system that is mounted there."""
+    return {row[4]: row[3] for row in map(str.split, read_text(Path("/proc/self/mountinfo")).splitlines())}

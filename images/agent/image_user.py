@@ -5,6 +5,7 @@ The login keeps its own uid, so that one disk works with every image.
 
 import json
 import os
+import re
 import stat
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -19,6 +20,8 @@ _RECORD = f"{podstate.STATE_DIR}/image-user.json".lstrip("/")
 # A change of owner makes the overlay copy the file and sync it, which would take many minutes for a conda environment.
 _MAX_FILES = 2000
 _MAX_FILE_BYTES = 1 << 20
+# Where containerd keeps its copy of a folder that the image declares as a VOLUME.
+_IMAGE_VOLUME = re.compile(r"/containers/[0-9a-f]{64}/volumes/")
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ def take_over(root: Path, workdir: str, owners: Collection[int], uid: int) -> No
 
 def _walk(root: Path, first: Path) -> Iterator[tuple[Path, os.stat_result]]:
     """Yields each path of the image itself, breadth first. Those under `first` come first, and again later."""
-    volumes = {path for path in map(Path, mount_points()) if root in path.parents}
+    mounts = (Path(point) for point, source in mount_points().items() if not _IMAGE_VOLUME.search(source))
+    volumes = {path for path in mounts if root in path.parents}
     for top in dict.fromkeys((first, root)) if volumes.isdisjoint((first, *first.parents)) else (root,):
         pending = deque([top])
         while pending:

@@ -3,10 +3,11 @@
 import re
 import subprocess
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from ...spec import podstate
-from .session import VARIABLE_PATTERNS
+from . import desired_state, session
 
 BUNDLE = Path(podstate.BUNDLE_DIR)
 _STATE = Path(podstate.STATE_DIR)
@@ -35,8 +36,16 @@ def prepare(address: str, environment: Mapping[str, str]) -> tuple[Path, str]:
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o755)
     _CONFIG.touch(0o600)
+    environment = without_own_variables(environment, desired_state.await_state(wait=0))
     _CONFIG.write_text(render(address, environment), encoding="utf-8", errors="surrogateescape")
     return _CONFIG, make_key(HOST_KEY)
+
+
+def without_own_variables(environment: Mapping[str, str], state: podstate.DesiredState | None) -> dict[str, str]:
+    """SetEnv overrides what comes with a key, so an image's `ENV MASTER_ADDR=localhost` would split a group."""
+    # Only the names matter, and the peers' addresses are not known yet.
+    own = session.variables(replace(state, peer_addresses=state.peers)) if state else {}
+    return {name: value for name, value in environment.items() if name not in own}
 
 
 def render(address: str, environment: Mapping[str, str], bundle: Path = BUNDLE) -> str:
@@ -47,7 +56,7 @@ def render(address: str, environment: Mapping[str, str], bundle: Path = BUNDLE) 
         f"HostKey {HOST_KEY}",
         f"AllowUsers {podstate.USER}",
         f"AuthorizedKeysCommand {bundle}/bin/agent keys",
-        f"PermitUserEnvironment {VARIABLE_PATTERNS}",
+        f"PermitUserEnvironment {session.VARIABLE_PATTERNS}",
     ]
     for name, settings in _HELPERS.items():
         if (helper := bundle / "libexec" / name).exists():

@@ -16,7 +16,7 @@ from ...spec import podstate
 
 _SETPRIV = "/usr/libexec/gpufleet-setpriv"
 _SHELL = f"{podstate.BUNDLE_DIR}/bin/sh"
-_PLACES = ("usr/bin/sudo", "bin/sudo", "usr/local/bin/sudo")
+_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin")
 _USAGE = """\
 usage: sudo [-EHnS] [-u USER] [-i | -s] [NAME=VALUE...] [COMMAND...]
 This image has no sudo of its own. For other options, install it."""
@@ -31,9 +31,12 @@ def install(root: Path, gid: int) -> None:
         rule.write_text(f"Defaults:{podstate.USER} !secure_path\n{podstate.USER} ALL=(ALL:ALL) NOPASSWD: ALL\n")
         rule.chmod(0o440)
     setpriv = root / podstate.BUNDLE_DIR.lstrip("/") / "libexec/setpriv"
-    if setpriv.exists() and not any((root / place).exists() for place in _PLACES):
+    # Images from Nix or busybox may not search /usr/bin.
+    searched = [each for each in os.get_exec_path() if each[:1] == "/" and not each.startswith(podstate.SEEDED_DIRS)]
+    folder = "/usr/bin" if "/usr/bin" in searched or not searched else searched[-1]
+    if setpriv.exists() and not any((root / each.lstrip("/") / "sudo").exists() for each in (*_FOLDERS, folder)):
         _install(setpriv, root / _SETPRIV.lstrip("/"), gid, 0o4750)
-        _install(Path(__file__).with_name("sudo.sh"), root / _PLACES[0], 0, 0o755)
+        _install(Path(__file__).with_name("sudo.sh"), root / folder.lstrip("/") / "sudo", 0, 0o755)
 
 
 def _install(source: Path, target: Path, gid: int, mode: int) -> None:

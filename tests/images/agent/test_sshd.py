@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpufleet.images.agent import sshd, sshd_config
+from gpufleet.spec import podstate
 
 
 @pytest.fixture
@@ -63,3 +64,10 @@ def test_sshds_lines_become_json_without_those_about_probes(monkeypatch, capsys)
         "Connection closed by 10.0.0.11 port 9",
         'Invalid user "\ufffd" from 10.0.0.2',
     ]
+
+
+@pytest.mark.parametrize(("peers", "kept"), [((), {"MASTER_ADDR", "MASTER_IP", "LANG"}), (("a", "b"), {"LANG"})])
+def test_an_images_variables_give_way_only_to_those_that_the_pod_sets(peers, kept):
+    state = podstate.DesiredState("id", "ann", "ann", (), "2027-01-15T08:00:00", peers=peers)
+    image = dict.fromkeys(("MASTER_ADDR", "MASTER_IP", "GPU_DEV_USER_ID", "LANG"), "the image's")
+    assert sshd_config.without_own_variables(image, state).keys() == kept

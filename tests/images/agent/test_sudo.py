@@ -51,3 +51,13 @@ def test_only_an_image_without_sudo_gets_the_stand_in(shell, monkeypatch, own):
     setuid = [path.stat().st_mode & 0o7777 for path in shell.root.glob("usr/libexec/*")]
     assert ((shell.root / "usr/bin/sudo").read_text() == "real", setuid) == (own, [] if own else [0o4750])
     assert "NOPASSWD: ALL" in (shell.root / "etc/sudoers.d/dev").read_text()
+
+
+def test_the_stand_in_goes_where_the_image_looks_and_never_onto_a_volume(shell, monkeypatch):
+    monkeypatch.setattr(os, "chown", lambda *_: None)
+    monkeypatch.setenv("PATH", "/nix/store/python/bin:/bin:/home/dev/bin:/workspace/bin:.")
+    shell.write("opt/gpufleet/libexec/setpriv")
+    shell.write("etc/passwd")
+    sudo.install(shell.root, 1081)
+
+    assert list(shell.root.rglob("sudo")) == [shell.root / "bin/sudo"]
