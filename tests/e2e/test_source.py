@@ -86,7 +86,9 @@ def test_a_job_runs_at_its_ref_or_not_at_all(farm, warm_pod, user, client, tmp_p
     set_up(ann, client, tmp_path)
     submit, job = "submit --gpu-type cpu-x86 --gpus 0 --no-persistent-disk", "git -C /home/dev/pytorch rev-parse HEAD"
     assert merge in ann.cli(f"{submit} --ref 14 --no-build -- {job}")
-    assert "Job exited with code 90" in ann.cli(f"{submit} --ref no-such-branch -- true")
+    job = ann.start(ann.client / "gpu-dev", *f"{submit} --ref no-such-branch --no-build -- true".split())
+    output = ann.finish(job)
+    assert (job.returncode, "'no-such-branch' is not a" in output, "Running on" in output) == (1, True, False), output
 
 
 def test_verify_stages_a_ref_and_fails_for_one_that_does_not_exist(team, farm):

@@ -1,5 +1,6 @@
 """Reaching a reservation: the real client and OpenSSH, through the real gateway, to the real agent."""
 
+import os
 import re
 import select
 import shlex
@@ -27,6 +28,7 @@ pytestmark = [pytest.mark.tools, pytest.mark.xdist_group("team")]
 HERE = Path(__file__).parent
 GPUFLEET = Path(sys.executable).with_name("gpufleet")
 SUM = "echo $((6 * 7))"
+AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 REPLICAS = "/api/v1/namespaces/gateway/pods"
 
 
@@ -146,10 +148,12 @@ def test_submit_and_the_sdk_work_after_the_set_up_script(user, client, tmp_path,
     job = tmp_path / "job"
     job.mkdir()
     (job / "numbers").write_text("10\n9\n")
-    output = ann.cli(f"submit --gpu-type t4 --gpus 1 --no-persistent-disk --runtime {job} -- sort -n -o out numbers")
+    output = ann.cli(f"submit --gpu-type t4 --gpus 2 --runtime {job} -- sort -n -o out numbers")
     assert "Job exited with code 0" in output
     assert (job / "out").read_text() == "9\n10\n"
-    eventually(lambda: [row["status"] for row in ann.rows()] == ["cancelled"])
+    eventually(lambda: [(row["status"], row["warm_start"]) for row in ann.rows()] == [("cancelled", False)])
+    assert "disk_name" not in ann.rows()[0]
+    assert "default" not in ann.cli("disk list")
 
     assert ann.run(client / "python", HERE / "sdk_exec.py", job).split() == ["3", "True"]
     assert (job / "sorted").read_text() == "9\n10\n"
@@ -157,10 +161,53 @@ def test_submit_and_the_sdk_work_after_the_set_up_script(user, client, tmp_path,
     assert answers(ann.run("ssh", f"gpu-dev-{row['reservation_id'][:8]}", SUM))
 
 
+def test_editors_and_the_alias_work_after_the_set_up_script_without_an_aws_sign_in(user, client, tmp_path, eventually):
+    ann, bob = user("ann"), user("bob")
+    bare_path = ann.environment["PATH"].split(":")[0] + f":{rsync_prefix() / 'bin'}:{os.defpath}"
+    for each in (ann, bob):
+        (folder := tmp_path / each.name).mkdir()
+        set_up(each, client, folder)
+    (row,) = ann.reserve("-t t4 -g 1 --no-persist")
+    alias = f"gpu-dev-{row['reservation_id'][:8]}"
+    printed = re.findall(r"(?:code|cursor) --remote\s+ssh-remote\+(\S+)", ann.output)
+    assert len(printed) == 2, ann.output
+    ann.cli(f"edit {row['reservation_id'][:8]} --add-user {bob.name}")
+
+    # An editor is started without the shell's PATH, and so without the client's Python.
+    ann.environment["PATH"] = bob.environment["PATH"] = bare_path
+    assert all(answers(ann.run("ssh", host, SUM)) for host in (*printed, alias))
+    route = Path(ann.environment["HOME"], ".gpu-dev/routes", alias)
+    assert route.read_text().startswith(row["pod_name"])
+
+    # Her route is over an hour old, and he has never had one.
+    os.utime(route, (0, 0))
+    signed_in = ann.environment
+    for each in (ann, bob):
+        each.environment = {name: value for name, value in each.environment.items() if name not in AWS_KEYS}
+    try:
+        (tmp_path / "sent").write_text("42")
+        assert ann.run("scp", tmp_path / "sent", f"{alias}:/workspace/") == ""
+        eventually(lambda: answers(bob.run("ssh", alias, SUM)))
+        bob.run("rsync", f"{alias}:/workspace/sent", tmp_path / "received")
+        assert (tmp_path / "received").read_text() == "42"
+    finally:
+        ann.environment = signed_in
+
+
 def test_the_client_in_a_pod_acts_as_its_owner(user, eventually):
     ann = user("ann")
     (row,) = ann.reserve("-t t4 -g 1 --no-persist")
     assert row["reservation_id"][:8] in ann.ssh(row, "COLUMNS=200 gpu-dev list")
+
+    # No agent is forwarded, and the pod cannot reach GitHub.
+    submit = "gpu-dev submit --gpu-type t4 --runtime job -- sort -n -o out numbers"
+    output = ann.ssh(row, f"mkdir job; printf '10\\n9\\n' >job/numbers; {submit}; cat job/out")
+    assert output.split()[-2:] == ["9", "10"], output
+    output = ann.ssh(row, f"python -c {shlex.quote((HERE / 'sdk_exec.py').read_text())} job; cat job/sorted")
+    assert output.split() == ["3", "True", "9", "10"]
+    output = ann.ssh(row, "gpu-dev reserve --no-interactive -t t4 -g 1 -h 1 --no-persist --name third")
+    assert [each["status"] for each in ann.rows() if each.get("name") == "third"] == ["active"], output
+
     assert "Shutting down this reservation" in ann.ssh(row, "gpu-dev cancel")
     eventually(lambda: ann.row(row)["status"] == "cancelled")
     assert ann.row(row)["failure_reason"] == "Cancelled by its owner."
