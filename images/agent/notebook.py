@@ -23,5 +23,6 @@ def _gpufleet_show_notices() -> None:
     globals()["get_ipython"]().events.register("post_run_cell", show)
 
 
-_gpufleet_show_notices()
+if __name__ == "__main__":
+    _gpufleet_show_notices()
 del _gpufleet_show_notices
