@@ -18,6 +18,7 @@ _BUILDERS = {
 # CUDA 13, which the default image has, cannot compile for older GPUs.
 _MIN_COMPUTE_CAPABILITY = 7.5
 _PIP = "pip install --break-system-packages --no-build-isolation --verbose --editable ."
+_IMPORT_CHECK = "python -c 'import torch; torch.ones(1).sum()'"
 # PyTorch's build only warns when it misses CUDA or cuDNN. The check needs no GPU, which a builder lacks.
 _CHECK = """
 import os, shutil, sys, torch
@@ -123,13 +124,15 @@ def _followers(fleet: FleetConfig) -> list[str]:
 def _project(fleet: FleetConfig, config: BuildCache, served: list[RegionLayout], keep: int) -> Project:
     preset = _PYTORCH if config.preset else BuildCache()
     repository = config.repository or preset.repository or ""
+    # The preset's check cannot see what a command turns off for itself.
+    check = _IMPORT_CHECK if config.preset and "USE_CUD" in (config.command or "") else preset.check
     name = repository.rpartition("/")[2].removesuffix(".git").lstrip(".-")
     return Project(
         repository=repository if "://" in repository else f"{fleet.github_url}/{repository.removesuffix('.git')}.git",
         branch=config.branch or preset.branch or "HEAD",
         directory=config.directory or preset.directory or name or "source",
         command=config.command or preset.command or "",
-        check=config.check or preset.check or "true",
+        check=config.check or check or "true",
         env={**preset.env, **(_cuda(served) if config.preset else {}), **config.env},
         keep=keep,
     )

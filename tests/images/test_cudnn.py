@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from gpufleet.images import contexts
-from gpufleet.spec.config.build_layout import _PYTORCH
+from gpufleet.spec.config.build_layout import _PYTORCH, resolve_builds
+from gpufleet.spec.config.layout import resolve_region
+from gpufleet.spec.config.parse import parse
 
 SCRIPT = (Path(contexts.__file__).parent / "dev/link-cudnn.sh").read_text()
 WHEEL = ("include/cudnn.h", "include/cudnn_version.h", "lib/libcudnn.so.9", "lib/libcudnn_graph.so.9")
@@ -64,6 +66,16 @@ def test_a_base_without_cuda_needs_no_cudnn(base):
     assert base(toolkit=()).returncode == 0
 
 
+def run_check(shell, check, cuda, cudnn, **variables):
+    torch = f"""from types import SimpleNamespace as Has
+ones, version = lambda _: Has(sum=int), Has(cuda={cuda!r})
+backends = Has(cudnn=Has(version=lambda: {cudnn}))
+"""
+    shell.write("torch.py", torch)
+    shell.stand_in("python", f'PATH=${{0%/*}} exec "{sys.executable}" -S "$@"')
+    return shell.run(check, **variables)
+
+
 @pytest.mark.parametrize(
     ("cuda", "cudnn", "nvcc", "variables", "error"),
     [
@@ -77,13 +89,15 @@ def test_a_base_without_cuda_needs_no_cudnn(base):
     ],
 )
 def test_the_preset_refuses_a_build_that_lacks_what_was_not_turned_off(shell, cuda, cudnn, nvcc, variables, error):
-    torch = f"""from types import SimpleNamespace as Has
-ones, version = lambda _: Has(sum=int), Has(cuda={cuda!r})
-backends = Has(cudnn=Has(version=lambda: {cudnn}))
-"""
-    shell.write("torch.py", torch)
-    shell.stand_in("python", f'PATH=${{0%/*}} exec "{sys.executable}" -S "$@"')
     if nvcc:
         shell.stand_in("nvcc")
-    result = shell.run(_PYTORCH.check, **variables)
+    result = run_check(shell, _PYTORCH.check, cuda, cudnn, **variables)
     assert (result.returncode, result.stderr.partition(".")[0]) == (int(bool(error)), error)
+
+
+@pytest.mark.parametrize(("command", "status"), [("USE_CUDNN=0 pip install -e .", 0), ("pip install -e .", 1)])
+def test_a_command_may_turn_cudnn_off_for_itself(shell, command, status):
+    region = {"pools": {"t4": {"type": "t4", "size": 1}}, "buildCache": {"preset": "pytorch", "command": command}}
+    fleet = parse({"regions": {"us-east-2": region}})
+    check = resolve_builds(fleet, resolve_region(fleet, "us-east-2")).project.check
+    assert run_check(shell, check, "13.0", None).returncode == status
