@@ -81,6 +81,10 @@ def _show(result: "Review") -> None:
     for layout in layouts:
         console.print()
         console.print(_tree(layout, layout.name == config.primary, counts[layout.name]))
+    own = config.dev_image
+    added = {"apt package": own.apt, "Python package": own.pip, "build context file": own.files}
+    if parts := [count(len(items), noun) for noun, items in added.items() if items]:
+        console.print(f"\nThe dev image has your own layers: {', '.join(parts)}")
     quotas = report.plain_table(["Region", "Quota"], ["Needed"])
     for region in dict.fromkeys([*(layout.name for layout in layouts), REGIONS[config.primary].build_region]):
         for need in headline_needs(config, region, resources):

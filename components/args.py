@@ -301,6 +301,19 @@ class BaseImagesArgs(TypedDict, total=False):
     """The base of the dev image for arm64 nodes. Default: 'ubuntu:noble-20260810'."""
 
 
+class DevImageArgs(TypedDict, total=False):
+    """Your own layers on the dev image, in the order below. See [dev-image.md](dev-image.md#add-your-own-layers)."""
+
+    apt: Sequence[str]
+    """Ubuntu or Debian packages to install, each `name` or `name=version`."""
+    pip: Sequence[str]
+    """Python requirements to install beside PyTorch, such as `wandb==0.22.0`."""
+    dockerfile: str | None
+    """The path of a Dockerfile, from the folder of Pulumi.yaml. The Dockerfile's own folder is its build context."""
+    files: Mapping[str, str]
+    """In place of `dockerfile`, the build context itself: each file's text by its path, with one named `Dockerfile`."""
+
+
 class DockerHubArgs(TypedDict, total=False):
     """A Docker Hub login for the fleet's own pulls. Users' images are never pulled with it."""
 
@@ -500,6 +513,8 @@ class FleetArgs(TypedDict, total=False):
     'v20260714'."""
     base_images: BaseImagesArgs
     """The base images of the dev image, by architecture."""
+    dev_image: DevImageArgs
+    """Your own packages or Dockerfile, added to the dev image. A change rebuilds it, and bakes no AMI."""
     docker_hub: DockerHubArgs | None
     """A Docker Hub login for the fleet's own pulls. See [images.md](images.md#docker-hub). Default: anonymous."""
     build_in_vpc: bool
@@ -613,6 +628,8 @@ class RegionClusterArgs(TypedDict, total=False):
     """IAM roles that let a GitHub repository preview and deploy this stack. See [github.md](github.md)."""
     base_images: BaseImagesArgs
     """The base images of the dev image, by architecture."""
+    dev_image: DevImageArgs
+    """Your own packages or Dockerfile, added to the dev image. A change rebuilds it, and bakes no AMI."""
     docker_hub: DockerHubArgs | None
     """A Docker Hub login for the fleet's own pulls. See [images.md](images.md#docker-hub). Default: anonymous."""
     build_in_vpc: bool

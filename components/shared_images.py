@@ -16,7 +16,7 @@ from .providers import given_providers
 from .sites import declare_sites
 
 # The settings of the builds themselves, which cannot differ between the clusters.
-_COMMON = ("prefix", "base_images")
+_COMMON = ("prefix", "base_images", "dev_image")
 
 
 class SharedImages(Component, token="gpufleet:index:SharedImages"):

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs in CodeBuild: builds the current folder on BASE_IMAGE, and pushes it to ECR as IMAGE.
+# Runs in CodeBuild: builds the current folder on BASE_IMAGE, then each of layers/, and pushes it to ECR as IMAGE.
 # DOCKER_HUB_PARAMETER may name an SSM parameter that holds a Docker Hub login, as username:token.
 set -euo pipefail
 : "${IMAGE:?must be <registry>/<repository>:<tag>}" "${BASE_IMAGE:?must name the image to build on}"
@@ -52,4 +52,10 @@ retry pull_base ||
 # An attestation would turn the tag into an index of manifests, whose children lifecycle rules see as untagged.
 export DOCKER_BUILDKIT=1 BUILDX_NO_DEFAULT_ATTESTATIONS=1
 docker build --progress plain --build-arg "BASE_IMAGE=$BASE_IMAGE" --tag "$IMAGE" .
+for layer in layers/*/Dockerfile; do
+  [[ -f $layer ]] || continue
+  docker tag "$IMAGE" localhost/gpufleet-dev
+  docker build --progress plain --build-arg BASE_IMAGE=localhost/gpufleet-dev --tag "$IMAGE" "$(dirname "$layer")" ||
+    fail "The dev image was built, but a layer of the stack's devImage was not. The cause is above."
+done
 retry docker push --quiet "$IMAGE"

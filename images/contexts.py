@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TypedDict
 
 from ..spec.archives import stable_zip
 from .minify import strip, used_spec
@@ -19,6 +20,15 @@ _PROGRAMS = {
 }
 
 
+class Layers(TypedDict):
+    """A team's additions to the dev image, as an input of its build."""
+
+    apt: list[str]
+    pip: list[str]
+    files: list[list[str]]
+    """Pairs of a path and its text. Pulumi would drop a mapping's key such as __init__.py."""
+
+
 @dataclass(frozen=True)
 class Context:
     archive: bytes
@@ -27,7 +37,7 @@ class Context:
     """A hash of the archive, the base image and the buildspec."""
 
 
-def context(image: str, base_image: str) -> Context:
+def context(image: str, base_image: str, layers: Layers | None = None) -> Context:
     if image not in IMAGES:
         raise ValueError(f"there is no image named {image!r}; use one of {', '.join(IMAGES)}")
     patterns = [f"{image}/{pattern}" for pattern in ("Dockerfile", "*.sh", "*.zsh", "*.txt")]
@@ -35,7 +45,10 @@ def context(image: str, base_image: str) -> Context:
     files = {Path(name).name: text.encode() for name, text in _files("build.sh", *patterns).items()}
     if image in _PROGRAMS:
         files |= {f"app/{name}": content for name, content in _modules(image).items()}
-    archive = stable_zip(files)
+    added = {f"layers/{name}": text for name, text in _layer_files(layers).items()} if layers else {}
+    # A checkout's own modes differ between systems, so a file is executable if it is a script.
+    scripts = {name for name, text in added.items() if text.startswith("#!")}
+    archive = stable_zip(files | {name: text.encode() for name, text in added.items()}, scripts)
     parts = (archive, base_image.encode(), _code("images/buildspec.yml").encode())
     return Context(archive, hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest())
 
@@ -43,6 +56,18 @@ def context(image: str, base_image: str) -> Context:
 def buildspec() -> str:
     """Returns the buildspec, which needs the variables IMAGE (the full reference to push) and BASE_IMAGE."""
     return (_PACKAGE / "images/buildspec.yml").read_text(encoding="utf-8")
+
+
+def _layer_files(layers: Layers) -> dict[str, str]:
+    """Returns a folder for each further build. build.sh runs them in the order of their names."""
+    files = {f"2-own/{name}": text for name, text in layers["files"]}
+    files["1-start/apt.txt"] = "".join(f"{name}\n" for name in layers["apt"])
+    files["1-start/pip.txt"] = "".join(f"{name}\n" for name in layers["pip"])
+    files["1-start/Dockerfile"] = _code("images/dev/layers/start.Dockerfile")
+    files["3-finish/Dockerfile"] = _code("images/dev/layers/finish.Dockerfile")
+    for name in ("1-start/install.sh", "1-start/hidden-files.sh", "3-finish/finish.sh"):
+        files[name] = _code(f"images/dev/layers/{Path(name).name}")
+    return files
 
 
 def _modules(image: str) -> dict[str, bytes]:

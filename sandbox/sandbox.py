@@ -17,6 +17,7 @@ import urllib3
 from ..spec.config.errors import ConfigError
 from ..spec.config.load import load_stack_file, read_stack_file
 from ..spec.config.models import FleetConfig
+from ..spec.config.parse import to_settings
 from ..spec.names import Names
 from ..spec.roles import identity_kind, role_account
 from ..stacks.files import locate
@@ -181,6 +182,8 @@ class Sandbox:
             # The sandbox has its own Pulumi.yaml, so the user's project-level settings go into the stack file.
             inherited = {key: file.values[key] for key in file.inherited}
             config = file.parse()
+            if config.dev_image.files:  # The copy of the project has no Dockerfile.
+                inherited["devImage"] = to_settings(config.dev_image)
         self.start(_account_of(config) if config else None)
         defaults = asdict(self._defaults_for(config) if config else self.defaults)
         with self.state.locked():

@@ -1,6 +1,7 @@
 """Makes the sandbox's copy of a stack file: the user's settings as typed, pointed at the local services."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import cast
 
@@ -46,7 +47,7 @@ def _with(settings: Mapping[str, object], config: yaml.Node) -> yaml.Node:
         return config
     replaced = {spelling.lower() for name in settings for spelling in (name, f"{NAMESPACE}:{name}")}
     entries = config.value if isinstance(config, yaml.MappingNode) else []
-    kept = [entry for entry in entries if str(entry[0].value).lower() not in replaced]
+    kept = [entry for entry in entries if re.sub("[_-]", "", str(entry[0].value).lower()) not in replaced]
     return yaml.MappingNode(f"{_TAG}:map", kept + [_entry(f"{NAMESPACE}:{name}", settings[name]) for name in settings])
 
 

@@ -9,7 +9,7 @@ import pulumi
 from pulumi.dynamic import ReadResult, Resource
 
 from ...awsclient.session import OperationError, polling, session
-from ...images.contexts import context
+from ...images.contexts import Layers, context
 from ...spec.codebuild import builder_for
 from ..dynamic import Step
 from .build_slots import ROOMY, in_progress, quota_advice, start_when_allowed
@@ -23,8 +23,8 @@ RESTART_SECONDS = (10, 30, 60)
 _SET_UP_PHASES = ("SUBMITTED", "QUEUED", "PROVISIONING", "DOWNLOAD_SOURCE")
 
 
-def image_tag(image: str, arch: str, base_image: str) -> str:
-    return f"{arch}-{context(image, base_image).digest[:20]}"
+def image_tag(image: str, arch: str, base_image: str, layers: Layers | None = None) -> str:
+    return f"{arch}-{context(image, base_image, layers).digest[:20]}"
 
 
 def find_digest(ecr: Any, repository: str, image_id: Mapping[str, str]) -> str | None:
@@ -81,11 +81,12 @@ def _running_build(codebuild: Any, project: str, reference: str) -> str | None:
 
 
 def _start_build(aws: Any, inputs: Mapping[str, Any], reference: str) -> str:
-    if image_tag(inputs["image"], inputs["arch"], inputs["baseImage"]) != inputs["tag"]:
+    layers = inputs.get("layers")
+    if image_tag(inputs["image"], inputs["arch"], inputs["baseImage"], layers) != inputs["tag"]:
         raise OperationError(f"the sources of the {inputs['image']} image changed during this update; run it again")
     key = f"{inputs['image']}/{inputs['tag']}.zip"
     aws.client("s3").put_object(
-        Bucket=inputs["bucket"], Key=key, Body=context(inputs["image"], inputs["baseImage"]).archive
+        Bucket=inputs["bucket"], Key=key, Body=context(inputs["image"], inputs["baseImage"], layers).archive
     )
     variables = {"IMAGE": reference, "BASE_IMAGE": inputs["baseImage"]}
     request = {

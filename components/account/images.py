@@ -11,6 +11,7 @@ from ...images import contexts
 from ...spec import codebuild, pins
 from ...spec.builds import PUSH_ONLY
 from ...spec.catalogue import ARM64, X86_64
+from ...spec.config.dev_image import DevImage
 from ..base import Component, Site, after, log_group
 from ..iam import ServiceRole, Statement, in_regions, write_logs
 from .base_images import pull_statements
@@ -48,6 +49,13 @@ def images_for(architectures: tuple[str, ...]) -> list[ImageKey]:
     """Lists the images for a region with these architectures. The system pool, which trims the cache, is x86_64."""
     system = [("buildcache", X86_64), ("gateway", X86_64)]
     return [*system, *((image, arch) for image in ("agent", "dev") for arch in architectures)]
+
+
+def _layers(own: DevImage) -> contexts.Layers | None:
+    """Sorts the packages, so that reordering a list rebuilds nothing."""
+    files = [[name, text] for name, text in sorted(own.files.items())]
+    layers = contexts.Layers(apt=sorted(set(own.apt)), pip=sorted(set(own.pip)), files=files)
+    return layers if any(layers.values()) else None
 
 
 class Images(Component, token="gpufleet:index:Images"):
@@ -144,6 +152,7 @@ class Images(Component, token="gpufleet:index:Images"):
         built = {}
         for image, arch in keys:
             base_image = source.config.base_images.of(arch) if image == "dev" else pins.TOOLS_BASE_IMAGE
+            layers = _layers(source.config.dev_image) if image == "dev" else None
             repository = source.names.repository(image)
             inputs = {
                 **source.access,
@@ -152,7 +161,8 @@ class Images(Component, token="gpufleet:index:Images"):
                 "baseImage": base_image,
                 "registry": source.registry,
                 "repository": repository,
-                "tag": image_tag(image, arch, base_image),
+                "tag": image_tag(image, arch, base_image, layers),
+                **({"layers": layers} if layers else {}),
                 "project": projects[arch].name,
                 "bucket": bucket.bucket,
             }

@@ -11,6 +11,7 @@ from ..policy.resource import decoded
 from ..quotas import vcpus
 from .changes import Change, Comparison, Op
 from .dangers import regions_of
+from .images import rebuilds
 from .text import count, quoted, quoted_list
 
 _TEMPLATE_PARTS = {"imageId": "a new AMI", "userData": "new node settings", "networkInterfaces": "new interfaces"}
@@ -27,7 +28,7 @@ class RegionChanges:
     name: str
     summary: str
     lines: Sequence[str]
-    """Changes to its pools and quotas."""
+    """Changes to its pools, images and quotas."""
     others: Sequence[str]
 
 
@@ -47,7 +48,7 @@ def by_region(
         summary = f"{actions[region]}, {count(len(here), 'resource')}" if region in actions else count_changes(here)
         rest = [each for each in here if each.resource.type not in (GROUP, TEMPLATE) or not comparison.complete]
         others = [] if region in actions else list(_others(rest))
-        found.append(RegionChanges(region, summary, [*pools[region], *quotas], others))
+        found.append(RegionChanges(region, summary, [*pools[region], *rebuilds(here), *quotas], others))
     return found
 
 

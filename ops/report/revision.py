@@ -11,8 +11,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...spec.config.dev_image import MAX_FILES
 from ...spec.config.errors import ConfigError, show
 from ...spec.config.load import read_stack_file
+from ...spec.config.parse import dockerfile_in
 from ...spec.config.project import PROJECT_FILES, project_of
 from ...stacks.files import StackFile
 from ..cost.table import project_folder
@@ -77,10 +79,15 @@ def planning(file: StackFile, ref: str) -> Iterator[Revision]:
 
     with tempfile.TemporaryDirectory(prefix="gpufleet-") as folder:
         scratch, variables, notes = Path(folder), dict(os.environ), []
-        stack = scratch / f"Pulumi.{file.name}.yaml"
+        project = _project_path(repository, path, old_path, old_paths)
+        # The project keeps its depth in the repository, since its Dockerfile may lie outside it.
+        tree = scratch / "tree"
+        stack = tree / Path(project or old_path).parent / f"Pulumi.{file.name}.yaml"
+        stack.parent.mkdir(parents=True)
         stack.write_bytes(repository.git("cat-file", "--filters", f"{commit}:{old_path}"))
-        if project := _project_path(repository, path, old_path, old_paths):
-            (scratch / "Pulumi.yaml").write_bytes(repository.git("cat-file", "--filters", f"{commit}:{project}"))
+        if project:
+            stack.with_name("Pulumi.yaml").write_bytes(repository.git("cat-file", "--filters", f"{commit}:{project}"))
+        notes += _check_out_dockerfile(repository, commit, stack, tree, old_paths)
         code = repository.relative(PACKAGE)
         if code and Path(code, "cli/main.py").as_posix() in old_paths:
             index = {"GIT_INDEX_FILE": str(scratch / "index")}
@@ -88,11 +95,11 @@ def planning(file: StackFile, ref: str) -> Iterator[Revision]:
             repository.git("checkout-index", "--all", f"--prefix={scratch}/gpufleet/", **index)
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, variables.get("PYTHONPATH")]))
         else:
-            notes = _hidden_changes(repository, commit, project_folder(path.parent), old_paths)
+            notes += _hidden_changes(repository, commit, project_folder(path.parent), old_paths)
 
         with (scratch / "out").open("w+b") as out, (scratch / "errors").open("w+b") as errors:
             command = [sys.executable, *_PLAN, str(stack)]
-            process = subprocess.Popen(command, cwd=scratch, env=variables, stdout=out, stderr=errors)
+            process = subprocess.Popen(command, cwd=stack.parent, env=variables, stdout=out, stderr=errors)
 
             def resources() -> list[Resource]:
                 process.wait()
@@ -111,6 +118,26 @@ def planning(file: StackFile, ref: str) -> Iterator[Revision]:
             finally:
                 process.kill()
                 process.wait()
+
+
+def _check_out_dockerfile(
+    repository: _Repository, commit: str, stack: Path, tree: Path, old_paths: list[str]
+) -> list[str]:
+    """Adds the folder of the revision's `devImage.dockerfile` to `tree`. Returns a note if git cannot have it."""
+    try:
+        dockerfile = dockerfile_in(read_stack_file(stack).values)
+    except ConfigError:  # The subprocess reports it.
+        return []
+    if dockerfile is None:
+        return []
+    folder = (stack.parent / dockerfile).parent.resolve()
+    if not folder.is_relative_to(tree.resolve()):
+        return [f"Changes to {quoted(dockerfile)} are not shown, since its path leaves the repository."]
+    paths = [each for each in old_paths if Path(each).is_relative_to(folder.relative_to(tree.resolve()))]
+    index = {"GIT_INDEX_FILE": str(tree.with_name("tree-index"))}
+    repository.git("read-tree", commit, **index)
+    repository.git("checkout-index", "--force", f"--prefix={tree}/", "--", *paths[: MAX_FILES + 1], **index)
+    return []
 
 
 def _stack_path(repository: _Repository, path: Path, old_paths: list[str]) -> str | None:

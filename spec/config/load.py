@@ -41,6 +41,7 @@ class StackSettings:
     """What a stack file and its project say about gpufleet, before validation."""
 
     path: Path
+    project_folder: Path
     values: dict[str, Any]
     problems: list[Problem]
     unreadable: list[str]
@@ -77,7 +78,7 @@ class StackSettings:
         if any(map(_is_encrypted, self.values.values())):
             raise ConfigError(warnings)
         try:
-            return parse(self.values, self.problems)
+            return parse(self.values, self.problems, self.project_folder)
         except ConfigError as error:
             raise ConfigError([*error.problems, *warnings]) from None
 
@@ -115,7 +116,7 @@ def read_stack_file(path: Path) -> StackSettings:
     ]
     inherited = [key for key in settings if key not in own or own[key] != settings[key]]
     unreadable = _unreadable(path, root.get("environment"), settings)
-    return StackSettings(path, settings, problems, unreadable, inherited, ignored)
+    return StackSettings(path, project.folder, settings, problems, unreadable, inherited, ignored)
 
 
 def _unreadable(path: Path, environment: Any, settings: Mapping[str, Any]) -> list[str]:
@@ -145,13 +146,15 @@ def load_engine_config(config: Mapping[str, str], stack_file: Path | None) -> Fl
     read exactly as they do in `gpufleet plan`.
     """
     settings, problems = _own_keys(config)
+    project = None
     if stack_file:
         with suppress(ConfigError):
             file = read_stack_file(stack_file)
+            project = file.project_folder
             same = {key: value for key, value in file.values.items() if key in settings and _same(value, settings[key])}
             settings |= same
             problems += file.problems if same and same == file.values else []
-    return parse(settings, problems)
+    return parse(settings, problems, project)
 
 
 def _own_keys(config: Mapping[str, Any]) -> tuple[dict[str, Any], list[Problem]]:

@@ -13,6 +13,7 @@ from . import values as v
 from .adoption import Adopted, ExistingVpc
 from .allocator import AllocatorConfig
 from .buildcache import BuildCache
+from .dev_image import DevImage
 from .disks import DisksConfig
 from .docker_hub import DockerHub
 from .driver_values import Cuda, Driver
@@ -266,6 +267,8 @@ class FleetConfig(Model):
     """The release of the EKS AL2023 AMI that node AMIs are baked from. A change applies only to new nodes."""
     base_images: BaseImages = BaseImages()
     """The base images of the dev image, by architecture."""
+    dev_image: DevImage = DevImage()
+    """Your own packages or Dockerfile, added to the dev image. A change rebuilds it, and bakes no AMI."""
     docker_hub: DockerHub | None = None
     """A Docker Hub login for the fleet's own pulls. See [images.md](images.md#docker-hub). Default: anonymous."""
     build_in_vpc: v.Flag = True

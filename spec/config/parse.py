@@ -4,15 +4,17 @@ import json
 from collections.abc import Mapping
 from datetime import datetime
 from ipaddress import IPv4Network
+from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from . import values
+from . import build_context, values
 from .buildcache import VariableName
 from .checks import check
+from .dev_image import DevImage, FileName
 from .errors import HIDDEN, ConfigError, KeyPath, Problem, is_output, show, suggest
 from .inputs import NOT_ALLOWED, BadOutputName, Deferred, Unresolved, deferred_in, list_items
 from .model import Model
@@ -45,12 +47,23 @@ _EXAMPLES = {
 }
 
 
-def parse(settings: Mapping[str, Any] | FleetConfig, known: list[Problem] | None = None) -> FleetConfig:
-    """Validates a stack's settings. `known` are the problems that were already found while reading its file."""
+def parse(
+    settings: Mapping[str, Any] | FleetConfig, known: list[Problem] | None = None, project: Path | None = None
+) -> FleetConfig:
+    """Validates a stack's settings. `known` are the problems that were already found while reading its file.
+
+    Paths start from `project`, or else from the working directory, which for a Pulumi program is its own folder.
+    """
     problems = list(known or [])
     data = settings if isinstance(settings, FleetConfig) else _normalize(settings, FleetConfig, (), problems)
     unread: list[KeyPath] = []
     fleet = _validate(data, problems, unread)
+    if fleet and fleet.dev_image.dockerfile:
+        try:
+            image = build_context.inlined(fleet.dev_image, project or Path.cwd())
+            fleet = fleet.model_copy(update={"dev_image": image})
+        except ValueError as error:
+            problems.append(Problem(("devImage", "dockerfile"), str(error)))
     if fleet:
         # Cross-field checks of an Output wait until its value is known.
         unread += [each.source.path for each in deferred_in(to_settings(fleet))]
@@ -77,6 +90,14 @@ def parse_region(args: Mapping[str, Any]) -> FleetConfig:
             Problem(problem.path[2:] or ("region",), problem.text) if problem.path[0] == "regions" else problem
             for problem in error.problems
         ) from None
+
+
+def dockerfile_in(settings: Mapping[str, Any]) -> str | None:
+    """Returns `devImage.dockerfile`, however its keys are spelt, without reading the file."""
+    try:
+        return DevImage.model_validate(_normalize(settings, FleetConfig, (), []).get("devImage", {})).dockerfile
+    except ValidationError:
+        return None
 
 
 def parse_deferred(placeholder: Deferred, value: object) -> str:
@@ -152,7 +173,7 @@ def _normalize(data: Any, annotation: Any, path: KeyPath, problems: list[Problem
             key, inner = fields[_fold(typed)]
         else:
             key_type, inner = get_args(kind)
-            key = typed.strip() if key_type in (values.TagKey, VariableName) else typed.strip().lower()
+            key = typed.strip() if key_type in (values.TagKey, VariableName, FileName) else typed.strip().lower()
         if key in typed_as:
             problems.append(Problem((*path, key), f"given twice, as {show(typed_as[key])} and {show(typed)}; keep one"))
         elif is_model and value in (None, ""):

@@ -111,3 +111,16 @@ def test_the_revision_is_planned_with_its_own_project_file(team):
     done = team.plan("main", "--against", "HEAD", inside="gpus")
     assert "maxSize goes from 3 to 1" in done.stdout, done.stderr
     assert 'At that revision, Pulumi.main.yaml has an ESC environment (["team/old"])' in done.stdout
+
+
+def test_an_edit_beside_the_dockerfile_is_reported_as_a_rebuild(team):
+    stack = STACK % 3 + "  gpufleet:devImage: {pip: [%s], dockerfile: ../our image/Dockerfile}\n"
+    team.write("gpus/Pulumi.main.yaml", stack % "einops==0.7")
+    team.write("our image/Dockerfile", "ARG BASE_IMAGE\nFROM ${BASE_IMAGE}\nCOPY etc /etc\n")
+    team.write("our image/etc/motd", "Hello\n")
+    team.commit()
+    team.write("gpus/Pulumi.main.yaml", stack % "einops==0.8")
+    team.write("our image/etc/motd", "Welcome\n")
+    done = team.plan("main", "--against", "HEAD", "--markdown", inside="gpus")
+    causes = "pip gains `einops==0.8`; pip loses `einops==0.7`; edits `etc/motd`"
+    assert f"Image `dev` is rebuilt for `x86_64`: {causes}\n" in done.stdout, done.stderr

@@ -10,6 +10,7 @@ from moto import mock_aws
 from gpufleet.awsclient import session
 from gpufleet.components.account import build_quota_check, build_slots, image_build, image_copies
 from gpufleet.components.account.ami_cleanup import AmiCleanupProvider
+from gpufleet.images import contexts
 
 ACCESS = {"region": "us-west-2", "accountId": "123456789012", "role": ""}
 DIGEST = "sha256:" + "a" * 64
@@ -117,6 +118,20 @@ def test_a_running_build_is_rejoined(aws):
     aws.image(True)
     assert image_build.ImageBuildProvider().create(BUILD).outs["digest"] == DIGEST
     assert "s3" not in aws.stubs
+
+
+def test_a_teams_layers_are_uploaded_under_another_tag(aws):
+    layers = {"apt": ["tree"], "pip": [], "files": []}
+    tag, body = image_build.image_tag("dev", "x86_64", "ubuntu:24.04", layers), contexts.context("dev", "", layers)
+    assert tag != TAG
+    aws.image(False)
+    aws["codebuild"].add_response("list_builds_for_project", {"ids": ["images:0"]})
+    aws.build("IN_PROGRESS")
+    aws["s3"].add_response("put_object", {}, {"Bucket": "sources", "Key": f"dev/{tag}.zip", "Body": body.archive})
+    aws.accepts()
+    aws.build("SUCCEEDED")
+    aws.image(True)
+    assert image_build.ImageBuildProvider().create(BUILD | {"tag": tag, "layers": layers}).outs["digest"] == DIGEST
 
 
 def test_a_failed_build_shows_its_log_as_plain_text(aws):

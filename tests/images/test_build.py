@@ -79,3 +79,16 @@ def test_a_refusal_by_docker_hub_names_the_setting(build, docker, advice):
 def test_a_failed_step_is_the_last_and_fails_the_build(shell, build, verb):
     assert build(docker=f"[[ $1 != {verb} ]]").returncode != 0
     assert verbs(shell)[-1] == verb
+
+
+def test_a_teams_layers_are_built_in_turn_and_only_the_last_is_pushed(shell, build):
+    layers = {"apt": ["jq"], "pip": [], "files": [["Dockerfile", "FROM x"], ["nested/Dockerfile", ""]]}
+    zipfile.ZipFile(io.BytesIO(contexts.context("dev", "base", layers).archive)).extractall(shell.root)
+    assert build().returncode == 0
+    assert verbs(shell) == ["login", "pull", "build", *["tag", "build"] * 3, "push"]
+    folders = [call.split()[-1] for call in shell.calls("docker build")]
+    assert folders == [".", "layers/1-start", "layers/2-own", "layers/3-finish"]
+
+    failed = build(docker="[[ $* != *2-own ]]")
+    assert (failed.returncode, verbs(shell)[-1]) == (1, "build")
+    assert "devImage" in failed.stderr

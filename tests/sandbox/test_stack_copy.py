@@ -94,10 +94,16 @@ config:
 def test_the_engine_gets_the_settings_of_the_users_project(tmp_path):
     (tmp_path / "Pulumi.yaml").write_text(PROJECT)
     path = tmp_path / "Pulumi.lab.yaml"
-    path.write_text("config: {gpufleet:regions: {us-east-2: {pools: {t4: {type: t4}}}}}")
+    regions = "gpufleet:regions: {us-east-2: {pools: {t4: {type: t4}}}}"
+    path.write_text(f"config: {{{regions}, gpufleet:dev_image: {{dockerfile: image/Dockerfile}}}}")
+    files = {"Dockerfile": "ARG BASE_IMAGE\nFROM ${BASE_IMAGE}\n", "__init__.py": "", ".nvmrc": "020"}
+    (tmp_path / "image").mkdir()
+    for name, text in files.items():
+        (tmp_path / "image" / name).write_text(text)
     with Sandbox(tmp_path / "box") as sandbox:
         sandbox.prepare(path)
         given = json.loads(sandbox.run(["pulumi", "config", "--json"], check=True).stdout)
     config = load_engine_config({key: each["value"] for key, each in given.items()}, None)
     assert (config.prefix, config.protect, config.tags, config.ssh_port) == ("lab", False, {"team": "010"}, 2022)
     assert config.regions["us-east-2"].pools["t4"].size.max == 3
+    assert config.dev_image.files == files

@@ -52,8 +52,8 @@ class ImageStore:
         for folder in (self._tags, self._blobs):
             folder.mkdir(exist_ok=True)
 
-    def product(self, name):
-        with zipfile.ZipFile(io.BytesIO(contexts.context(name, BASE).archive)) as archive:
+    def product(self, name, layers=None):
+        with zipfile.ZipFile(io.BytesIO(contexts.context(name, BASE, layers).archive)) as archive:
             return self._built(name, {path: archive.read(path) for path in archive.namelist()})
 
     def custom(self, dockerfile, files=None):
@@ -80,7 +80,11 @@ class ImageStore:
             (context / path).parent.mkdir(parents=True, exist_ok=True)
             data = content.read_bytes() if isinstance(content, Path) else content
             (context / path).write_bytes(data.encode() if isinstance(data, str) else data)
+            if path.startswith("layers/") and data.startswith(b"#!"):
+                (context / path).chmod(0o755)
         self._build(self._folder, name, context, "--layers", f"--build-arg=BASE_IMAGE={BASE}")
+        for layer in sorted(context.glob("layers/*")):  # As build.sh does.
+            self._build(self._folder, name, layer, "--layers", f"--build-arg=BASE_IMAGE={name}")
         self._buildah(self._folder, "push", "--quiet", "--disable-compression", name, f"dir:{pushed}")
         digest = hashlib.sha256((pushed / "manifest.json").read_bytes()).hexdigest()
         (pushed / "manifest.json").rename(pushed / digest)
