@@ -48,7 +48,8 @@ class Dispatcher:
     def _hourly(self, jobs: list[Job], now: float) -> None:
         if any(not job.outcome or now - job.created_at < _HOUR for job in jobs):
             return
-        if now - self._checked_at < _RECHECK_SECONDS:
+        # A look before the first clone has finished would put off the first build until the next look.
+        if now - self._checked_at < _RECHECK_SECONDS or self._mirrors.main not in self._mirrors.ready():
             return
         self._checked_at = now
         streak = list(takewhile(lambda job: (job.outcome, job.recipe) == ("Failed", self._project.recipe), jobs[::-1]))

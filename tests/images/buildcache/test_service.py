@@ -95,6 +95,16 @@ def test_the_branch_is_built_when_it_has_moved_at_most_hourly_and_never_twice_at
     assert region.step() == [(HOURLY, third)]
 
 
+def test_the_first_build_starts_as_soon_as_the_first_clone_has_finished(region, upstream, tmp_path):
+    farm, mirrors = region.farm, Mirrors(tmp_path / "new", region.farm.project)
+    dispatcher = Dispatcher(farm.project, farm.store, mirrors, open_queue(farm.store, farm.shared), region)
+    dispatcher.step(region.now)
+    assert region.jobs == []
+    mirrors.refresh()
+    dispatcher.step(region.now + 10)
+    assert [job.commit for job in region.jobs] == [upstream.head()]
+
+
 def test_a_failed_commit_is_retried_once_with_a_clean_build(region, upstream):
     for _ in range(2):
         assert region.step(HOUR) == [(HOURLY, upstream.head())]
