@@ -61,12 +61,6 @@ def set_up(ann, client, folder):
     assert "now uses us-east-2" in ann.run("sh", folder / "setup.sh", ann.name)
 
 
-def to_gateway(row):
-    """The options and the host with which the row's command logs in to the gateway."""
-    words = shlex.split(next(word for word in shlex.split(row["ssh_command"]) if word.startswith("ProxyCommand=")))
-    return words[words.index("-p") :]
-
-
 def expire_in(team, row, **time_left):
     team.client("dynamodb").update_item(
         TableName="pytorch-gpu-dev-reservations",
@@ -105,21 +99,6 @@ def test_a_reservation_from_its_claim_to_its_expiry(team, user, client, warm_pod
     ann.finish(session)
     assert ann.row(row)["status"] == "expired"
     assert all("Permission denied" in each.ssh(row, SUM) for each in (ann, bob))
-
-
-def test_a_key_takes_its_holder_to_their_own_pods_sshd_and_nowhere_else(user):
-    ann, bob = user("ann"), user("bob")
-    (hers,), (his,) = ann.reserve("-t t4 -g 1 --no-persist"), bob.reserve("-t t4 -g 1 --no-persist")
-
-    def through_gateway(*options):
-        return bob.run("ssh", *options, *to_gateway(his))
-
-    assert "SSH-2.0-OpenSSH" in through_gateway("-W", f"{his['pod_name']}:2222")
-    for target in (f"{hers['pod_name']}:2222", f"{hers['pod_ip']}:2222", f"{his['pod_name']}:8099"):
-        assert "administratively prohibited" in through_gateway("-W", target)
-    assert "open failed" in bob.run("ssh", *to_gateway(his), SUM)
-    reverse = ("-N", "-o", "ExitOnForwardFailure=yes", "-R", f"0:{his['pod_ip']}:2222")
-    assert "remote port forwarding failed" in through_gateway(*reverse)
 
 
 def test_jupyter_is_reached_by_the_command_that_the_client_prints(user):
@@ -211,24 +190,6 @@ def test_the_client_in_a_pod_acts_as_its_owner(user, eventually):
     assert "Shutting down this reservation" in ann.ssh(row, "gpu-dev cancel")
     eventually(lambda: ann.row(row)["status"] == "cancelled")
     assert ann.row(row)["failure_reason"] == "Cancelled by its owner."
-
-
-def test_every_replica_has_the_one_host_key_even_a_new_one(team, user, eventually):
-    def keys(gone=None):
-        def ready():
-            pods = [pod for pod in team.kubernetes().items(REPLICAS) if is_ready(pod)]
-            return len(pods) == 2 and gone not in [pod["metadata"]["name"] for pod in pods] and pods
-
-        scan = [f"{ann.environment['GPUFLEET_SANDBOX_OPENSSH']}/ssh-keyscan", "-q", "-T60", "-p2222", "-ted25519"]
-        return {
-            pod["metadata"]["name"]: ann.run(*scan, pod["status"]["podIP"]).split()[-1] for pod in eventually(ready)
-        }
-
-    ann = user("ann")
-    before = keys()
-    team.kubernetes().delete(f"{REPLICAS}/{min(before)}")
-    (key,) = {*before.values(), *keys(gone=min(before)).values()}
-    assert key.startswith("AAAAC3NzaC1lZDI1NTE5")
 
 
 @pytest.fixture

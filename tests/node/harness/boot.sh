@@ -44,7 +44,6 @@ fi
 for group in vm kernel fs; do
   mount --bind -o ro "$root/proc/sys/$group" "$root/proc/sys/$group"
 done
-cat /proc/sys/kernel/random/uuid >"$disk/shown/proc/sys/kernel/random/boot_id"
 while read -r path; do
   mount --bind -o ro "$disk/shown/$path" "$root/$path"
 done < <(cd "$disk/shown" && find proc -type f && echo sys/devices/system/node sys/kernel/mm/hugepages | tr ' ' '\n')

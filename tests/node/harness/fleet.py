@@ -15,7 +15,7 @@ from gpufleet.lambdas.clients.kubernetes import Https
 from gpufleet.lambdas.manifest import FUNCTIONS, MAX_RECEIVES
 from gpufleet.sandbox.kubernetes.api import ApiError
 from gpufleet.sandbox.loops import Loop
-from gpufleet.spec import gateway, names
+from gpufleet.spec import buildcache, gateway, names
 
 from ...lambdas.harness.world import World, mocked_aws
 from .aws import RealMachines, RealStorage
@@ -220,15 +220,19 @@ class Fleet(World):
         return self.api.raw("GET", path).decode(errors="replace")
 
     def describe(self):
-        """The pods, the latest warnings, and the end of each reservation's log."""
+        """The pods, the latest warnings, and the end of the logs of failed pods and of the last reservations."""
+        pods = self.api.items("/api/v1/pods")
         lines = [
             f"{pod['metadata']['namespace']}/{pod['metadata']['name']} on {pod['spec'].get('nodeName')}: "
             f"{pod['status'].get('phase')}, {'ready' if is_ready(pod) else 'not ready'}"
-            for pod in self.api.items("/api/v1/pods")
+            for pod in pods
         ]
         warnings = self.api.items("/api/v1/events?fieldSelector=type=Warning")
         warnings.sort(key=lambda event: event["metadata"]["creationTimestamp"])
         lines += [f"{each['involvedObject']['name']}: {each['reason']}: {each['message']}" for each in warnings[-15:]]
+        for pod in [pod["metadata"] for pod in pods if pod["status"].get("phase") == "Failed"][-3:]:
+            with suppress(ApiError):
+                lines += [f"--- {pod['name']}", *self.log(pod["namespace"], pod["name"]).splitlines()[-15:]]
         for reservation in self.reservations[-3:]:
             with suppress(ApiError, KeyError):
                 lines += [f"--- {reservation.row['pod_name']}", *reservation.log().splitlines()[-15:]]
@@ -320,6 +324,9 @@ class Fleet(World):
         self.wakes.append({})
 
     def _call_kubernetes(self, function, method, path, query, body=None):
+        # `World` knows only the functions' own rules. The API server also has the Role that the build cache grants.
+        if f"/namespaces/{buildcache.NAMESPACE}/" in path:
+            return self._transport(function)(method, path, query, body)
         if method == "POST" and path.endswith("/pods"):
             body = copy.deepcopy(body)
             for edit in (_drop_missing_capability, *self.pod_edits):

@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import subprocess
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +28,6 @@ _KERNEL_DEFAULTS = {
     "kernel/panic_on_oops": 1,
     "kernel/keys/root_maxkeys": 1000000,
     "kernel/keys/root_maxbytes": 25000000,
-    "kernel/random/boot_id": "",
 }
 _links = itertools.count()
 
@@ -39,7 +39,7 @@ class Node:
         self.name, self.instance_id, self.address = name, f"i-{number:017x}", f"10.0.1.{number + 1}"
         self._number, self._devices = number, devices
         self._disk = self._namespaces.folder / "nodes" / name
-        self._process = None
+        self._process = self._boot_id = None
         self._create_disks(instance, boot)
         self._show_hardware(instance)
         self._configure(boot, labels)
@@ -90,7 +90,8 @@ class Node:
     def power_on(self):
         if self._process:
             return
-        namespaces = self._namespaces
+        namespaces, self._boot_id = self._namespaces, str(uuid.uuid4())
+        self._write("shown/proc/sys/kernel/random/boot_id", f"{self._boot_id}\n")
         cgroups = [parent / self.name for parent in namespaces.cgroups]
         for cgroup in cgroups:
             make_cgroup(cgroup)
@@ -126,9 +127,8 @@ class Node:
         except ApiError:
             return False
         status = node["status"]
-        boot_id = self._namespaces.path(self._disk / "shown/proc/sys/kernel/random/boot_id").read_text().strip()
         return (
-            status["nodeInfo"]["bootID"] == boot_id
+            status["nodeInfo"]["bootID"] == self._boot_id
             and any(each["type"] == "Ready" and each["status"] == "True" for each in status["conditions"])
             and not any(each["key"].startswith("node.kubernetes.io/") for each in node["spec"].get("taints", ()))
             and all(status["allocatable"].get(name) == str(count) for name, count in self._devices.items())

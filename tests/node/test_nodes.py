@@ -1,0 +1,91 @@
+"""A multi-node group on nodes that the reconciler launches for it, and then what can happen to such a node."""
+
+import pytest
+
+from gpufleet.lambdas.pods.objects import DISK_RESOURCE
+from gpufleet.spec import names
+
+from .harness.waiting import until
+
+
+@pytest.fixture(scope="module")
+def hoarder(fleet):
+    """A pod that has written more than its share. It comes first, so that the kubelet notices meanwhile."""
+
+    def shrink(pod):
+        for size in pod["spec"]["containers"][0]["resources"].values():
+            size[DISK_RESOURCE] = "1Gi"
+
+    fleet.pod_edits.append(shrink)
+    pod = fleet.reserve("bob", gpu_count=2)
+    fleet.pod_edits.remove(shrink)
+    pod.try_ssh("sudo fallocate -l 1100M /opt/installed")
+    return pod
+
+
+@pytest.fixture(scope="module")
+def group(fleet, hoarder):
+    return fleet.reserve_group(2, "ann", "t4", 4)
+
+
+def test_a_groups_first_command_reaches_every_member_by_name_and_address(group):
+    rows = [member.row for member in group]
+    hosts = [f"{row['pod_name']}-headless.{names.DEV_NAMESPACE}.svc.cluster.local" for row in rows]
+    addresses = [row["pod_ip"] for row in rows]
+    job = "for host in $(echo $MULTINODE_HOSTS,$MULTINODE_IPS | tr , ' '); do ssh $host printenv MULTINODE_RANK; done"
+    assert group[0].ssh(job).split() == ["0", "1", "0", "1"]
+    assert group[0].node is not group[1].node
+    assert group[1].ssh(f"getent hosts {' '.join(hosts)} | cut -d' ' -f1").split() == addresses
+    assert group[1].ssh("cat hostfile").splitlines() == [f"{address} slots=4" for address in addresses]
+    variables = "MASTER_ADDR MASTER_IP MASTER_PORT MULTINODE_SIZE MULTINODE_PEER_PODS FI_PROVIDER"
+    expected = [hosts[0], addresses[0], "29500", "2", ",".join(row["pod_name"] for row in rows), "efa"]
+    assert group[1].ssh(f"printenv {variables}").split() == expected
+    assert group[1].ssh("find . -path './.ssh/*' -type f") == ""
+
+
+def test_work_goes_on_while_the_kubelet_restarts(group):
+    member = group[0]
+    job = member.ssh("sleep 600 >/dev/null 2>&1 & echo $!")
+    member.node.stop_kubelet()
+    assert member.ssh(f"cat /proc/{job}/comm") == "sleep"
+    member.node.start_kubelet()
+    before = member.row["expires_at"]
+    member.extend(1)
+    until(lambda: member.row["expires_at"] != before)
+    until(lambda: member.row["expires_at"][:16] in member.ssh("cat /etc/gpufleet/desired.json"), "no kubelet")
+    assert member.ssh(f"cat /proc/{job}/comm") == "sleep"
+    assert member.pod["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
+def is_evicted(reservation):
+    return (pod := reservation.pod) is None or pod["status"]["phase"] == "Failed"
+
+
+def test_a_full_disk_warns_and_then_ends_the_pod_with_the_reason(fleet, group):
+    member = group[1]
+    node = member.node
+    member.ssh("fallocate -l 800M /workspace/checkpoint")
+    used = int(node.run("df", "--output=used", "/var/lib/kubelet").split()[1])
+    node.resize_disk(f"{used * 100 // 87}k")
+    until(lambda: "over 85% full" in member.ssh("cat /var/lib/gpufleet/notice; true"), "no warning")
+    member.ssh("fallocate -l 60M /workspace/next")
+    until(lambda: is_evicted(member), "no eviction")
+    fleet.tick()
+    assert "A disk of the machine was nearly full" in member.wait_for("failed").row["failure_reason"]
+    group[0].wait_until_gone()
+
+
+def test_a_pod_over_its_share_of_the_disk_ends_with_the_reason(fleet, hoarder):
+    until(lambda: is_evicted(hoarder), "no eviction")
+    fleet.tick()
+    assert "more than its share of the machine's disk, 1 GiB" in hoarder.wait_for("failed").row["failure_reason"]
+
+
+def test_a_rebooted_node_serves_new_reservations_with_personal_storage(fleet, group):
+    node = fleet.nodes[group[0].row["node_name"]]
+    group[0].cancel()
+    group[0].wait_until_gone()
+    node.reboot()
+    again = fleet.reserve("ann", "t4")
+    assert again.node is node
+    until(lambda: again.try_ssh("test -d /shared-personal/ann").returncode == 0, "no personal storage")
