@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from gpufleet.sandbox.tools import conda_prefix
+
 from .control_plane import ControlPlane
 from .debian import install_programs
 from .deployment import Deployment
@@ -14,7 +16,9 @@ from .registry import Registry
 class Region:
     def __init__(self, cleanup):
         assert os.geteuid() == 0, "real nodes need root"
+        # Nothing can be downloaded from inside the region.
         install_programs()
+        conda_prefix()
         self.images = ImageStore()
         self.namespaces = Namespaces()
         cleanup.callback(self.namespaces.close)
