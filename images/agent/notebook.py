@@ -1,4 +1,4 @@
-"""An IPython startup file, which shows the latest notice after a cell. A notebook has no terminal and no prompt.
+"""An IPython startup file, which shows new notices after a cell. A notebook has no terminal and no prompt.
 
 It runs in the user's Python and namespace, so it imports nothing of the agent's and leaves no names behind.
 """
@@ -8,17 +8,15 @@ def _gpufleet_show_notices() -> None:
     import sys
     from pathlib import Path
 
-    shown = ""
+    shown: list[str] = []
 
     def show(*_: object) -> None:
-        nonlocal shown
         try:
-            latest = Path("/var/lib/gpufleet/notice").read_text(encoding="utf-8")
+            notices = Path("/var/lib/gpufleet/notice").read_text(encoding="utf-8").splitlines()
         except OSError:
-            latest = ""
-        if latest and latest != shown:
-            sys.stderr.write("gpu-dev: " + latest)
-        shown = latest
+            return
+        sys.stderr.writelines(f"gpu-dev: {notice}\n" for notice in notices if notice not in shown)
+        shown[:] = notices
 
     globals()["get_ipython"]().events.register("post_run_cell", show)
 

@@ -75,8 +75,8 @@ class Reports:
     def _changed(self) -> None:
         self._repeat()
         write_atomically(self._path, json.dumps(self._reports))
-        # prompt.sh reads this file.
-        write_atomically(self._path.with_name("notice"), "".join(f"{line}\n" for line in problems(self._reports)[-1:]))
+        # prompt.sh and notebook.py read this file.
+        write_atomically(self._path.with_name("notice"), "".join(f"{line}\n" for line in problems(self._reports)))
 
     def _repeat(self) -> None:
         status.log(podstate.STATUS_EVENT, reports=self._reports)
