@@ -6,6 +6,8 @@ Running pods outlive a release, so fields may be added but never changed, and re
 import binascii
 import json
 from dataclasses import asdict, dataclass, fields
+from enum import StrEnum
+from typing import Any
 
 CONTAINER = "gpu-dev"
 USER = "dev"
@@ -39,7 +41,15 @@ ACTIVITY_EVENT = "activity"
 ACTIVITY_EVERY_SECONDS = 300
 
 # How long after its expiry a reservation still runs, and admits logins.
-GRACE_SECONDS = 120
+OVERTIME_SECONDS = 120
+# How many seconds a pod's jobs get to save. A pod without this variable is from a release that gave them 5.
+GRACE_VARIABLE = "GPUFLEET_GRACE_SECONDS"
+# What a pod needs after its jobs' deadline, to stop its terminals, list its disk and unmount it.
+WRAP_UP_SECONDS = 30
+# The agent writes this file before it signals the jobs.
+ENDING_FILE = f"{STATE_DIR}/ending.json"
+# An ending agent logs these once the jobs have ended: the listing if it has a disk, and then that it has stopped.
+LISTING_EVENT, STOPPED_EVENT = "listing", "stopped"
 
 # The agent and sshd listen on the address in this variable, which the pod sets from status.podIP.
 ADDRESS_VARIABLE = "POD_IP"
@@ -86,6 +96,28 @@ def checksum(desired: str) -> int:
     return binascii.crc32(desired.encode())
 
 
+class EndReason(StrEnum):
+    """What users' programs read in ENDING_FILE."""
+
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+    IDLE = "idle"
+    SPOT = "spot"
+    CAPACITY_BLOCK = "capacity-block"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Ending:
+    reason: str
+    message: str
+    deadline: int
+    """When the jobs that are still running are killed, in epoch seconds."""
+    keep_sessions: bool = False
+    """Nobody else can use the machine, so an open SSH connection keeps the pod until the deadline."""
+
+
 @dataclass(frozen=True)
 class DesiredState:
     reservation_id: str
@@ -116,10 +148,12 @@ class DesiredState:
     """The persistent disk that is the home. Empty for a scratch home."""
     disk_restored: bool = False
     closing: bool = False
-    """The reservation is over, and the pod stays only to list its disk."""
+    """The reservation is over, and admits no logins. An agent that predates `ending` lists its disk at once."""
+    ending: Ending | None = None
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True, separators=(",", ":"))
+        present = {name: value for name, value in asdict(self).items() if value is not None}
+        return json.dumps(present, sort_keys=True, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> "DesiredState | None":
@@ -127,6 +161,12 @@ class DesiredState:
         if not text.strip():
             return None
         stored = json.loads(text)
-        known = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
+        known = _known(cls, stored)
+        if known.get("ending"):
+            known["ending"] = Ending(**_known(Ending, known["ending"]))
         lists = {name: tuple(stored.get(name, ())) for name in ("peers", "peer_addresses")}
         return cls(**{**known, **lists, "keys": tuple(stored["keys"])})
+
+
+def _known(kind: type[DesiredState | Ending], stored: dict[str, Any]) -> dict[str, Any]:
+    return {field.name: stored[field.name] for field in fields(kind) if field.name in stored}

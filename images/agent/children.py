@@ -54,6 +54,7 @@ class Child(Process):
         self._due: float | None = None
         self._kill_at: float | None = None
         self._finished = False
+        self.has_failed = False
 
     @property
     def first_run_pending(self) -> bool:
@@ -66,8 +67,7 @@ class Child(Process):
             self._key, self._finished, self._backoff = key, False, self._min_backoff
             self._due = None if key is None else now
             if self.pid is not None and self._kill_at is None:
-                self._kill_at = now + _GRACE_SECONDS
-                self._signal(signal.SIGTERM)
+                self.terminate()
         if self.pid is not None:
             if self._kill_at is not None and now >= self._kill_at:
                 self._signal(signal.SIGKILL)
@@ -79,6 +79,10 @@ class Child(Process):
                 self._spawn(self._command, os.environ, now, setpgroup=0)
             except OSError as error:
                 self._failed(error=str(error))
+
+    def terminate(self) -> None:
+        self._kill_at = time.monotonic() + _GRACE_SECONDS
+        self._signal(signal.SIGTERM)
 
     def ended(self, exit_code: int) -> None:
         if self._kill_at is not None:
@@ -92,7 +96,7 @@ class Child(Process):
 
     def _failed(self, **cause: object) -> None:
         log("duty-failed", duty=self.task.name, **cause)
-        self._finished, now = True, time.monotonic()
+        self._finished, self.has_failed, now = True, True, time.monotonic()
         if self.task.restarts:
             self._due = now + self._next_backoff(now)
 

@@ -22,7 +22,7 @@ _SKIPPED_FOLDERS = (".git", ".cache", ".ssh", "__pycache__", "node_modules")
 def run(_state: podstate.DesiredState | None) -> None:
     home = Path(podstate.HOME)
     used = size(shutil.disk_usage(home).used)
-    log("listing", used=used, text="\n".join([f"{used} used", *lines(home)[: _MAX_LINES - 1]]))
+    log(podstate.LISTING_EVENT, used=used, text="\n".join([f"{used} used", *lines(home)[: _MAX_LINES - 1]]))
 
 
 def lines(home: Path) -> list[str]:

@@ -29,7 +29,7 @@ def authorized_keys(path: Path = desired_state.PATH, peer_keys: Path = PEER_KEYS
     state = desired_state.await_state(
         path, until=lambda state: _unexpired(state) and (not state.peers or peer_keys.exists()) and _home_ready(state)
     )
-    if state is None or state.closing or not _unexpired(state):
+    if state is None or state.closing or Path(podstate.ENDING_FILE).exists() or not _unexpired(state):
         return []
     peers = peer_keys.read_text(encoding="ascii").splitlines() if state.peers and peer_keys.exists() else []
     quoted = (f"{name}={value}".replace('"', '\\"') for name, value in variables(state).items())
@@ -38,7 +38,7 @@ def authorized_keys(path: Path = desired_state.PATH, peer_keys: Path = PEER_KEYS
 
 
 def _unexpired(state: podstate.DesiredState) -> bool:
-    return time.time() < desired_state.expiry(state) + podstate.GRACE_SECONDS
+    return time.time() < desired_state.expiry(state) + podstate.OVERTIME_SECONDS
 
 
 def variables(state: podstate.DesiredState) -> dict[str, str]:

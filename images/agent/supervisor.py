@@ -6,25 +6,24 @@ import select
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from ...spec import buildcache, podstate
-from . import client_access, desired_state, login, sshd_config
+from . import client_access, desired_state, login, notice, sshd_config
 from .children import Child
 from .confirmation import Confirmation
 from .readiness import Readiness
 from .reports import Reports
 from .sshd import Sshd
 from .status import log
-from .tasks import TASKS, State
+from .tasks import JOBS, LISTING, TASKS, State, Task
 
 _POLL_SECONDS = 1.0
-_GRACE_SECONDS = 5.0
-# Less than the pod's termination grace period of 30 s.
-_SHUTDOWN_TASKS_SECONDS = 20.0
-# Time for sshd to deliver the goodbye message.
-_GOODBYE_SECONDS = 0.3
+# These three add up to less than podstate.WRAP_UP_SECONDS.
+_BACKUP_SECONDS = 10
+_TERMINALS_SECONDS = 3
+_LISTING_SECONDS = 10
 _BAD_STATE_EVENT = "bad-desired-state"
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -37,36 +36,115 @@ def run() -> int:
         log("failed", error=str(error))
         return 1
 
-    probes = readiness.listener.fileno()
-    reports, children = Reports(), [Child(task) for task in TASKS]
-    confirmation, reported = Confirmation(), None
-    while True:
-        next_try = sshd.start_if_due()
-        confirmation.log_if_due()
-        state, status = _read_state()
-        if status != reported:
-            reported = status
-            log(status[0], **status[1])
-        # An unreadable state must not stop running tasks.
-        if status[0] != _BAD_STATE_EVENT:
-            _reconcile(children, state, reports)
-        preparing = any(child.task.blocks_readiness and child.first_run_pending for child in children)
-        readiness.blocked = reports.fail_readiness or (preparing and state is None)
+    supervisor = Supervisor(signals, sshd, readiness)
+    ending = supervisor.serve()
+    log("stopping", reason=ending and ending.reason)
+    if ending and os.getpid() == 1:
+        supervisor.end(ending)
+    return 0
 
-        timeout = min(next_try or _POLL_SECONDS, _POLL_SECONDS)
-        readable = select.select([signals, sshd.output, probes, *(c.output for c in children)], [], [], timeout)[0]
-        if sshd.output in readable:
-            sshd.relay_output()
-        _relay(children, readable, reports)
+
+class Supervisor:
+    def __init__(self, signals: int, sshd: Sshd, readiness: Readiness) -> None:
+        self._signals, self._sshd, self._readiness = signals, sshd, readiness
+        self._reports, self._confirmation = Reports(), Confirmation()
+        self._children = [Child(task) for task in TASKS]
+        self._state: State = None
+        self._told_to_stop = self._alone = False
+
+    def serve(self) -> podstate.Ending | None:
+        """Applies the desired state until the pod must end. Returns None if it has no owner to tell."""
+        reported = None
+        while True:
+            next_try = self._sshd.start_if_due()
+            self._confirmation.log_if_due()
+            state, status = _read_state()
+            if status != reported:
+                reported = status
+                log(status[0], **status[1])
+            # An unreadable state must not stop running tasks.
+            readable = status[0] != _BAD_STATE_EVENT
+            self._state = state if readable else self._state
+            if self._told_to_stop or (state and state.closing):
+                return self._state and (self._state.ending or notice.unannounced())
+            for child in self._children if readable else ():
+                with _catch_errors(child):
+                    child.reconcile(state, self._reports.remove)
+            preparing = any(child.task.blocks_readiness and child.first_run_pending for child in self._children)
+            self._readiness.blocked = self._reports.fail_readiness or (preparing and state is None)
+            self._poll(min(next_try or _POLL_SECONDS, _POLL_SECONDS))
+
+    def end(self, ending: podstate.Ending) -> None:
+        """Stops jobs, then terminals, then lists the disk. The kernel kills every process when PID 1 exits."""
+        self._reports.broadcast(notice.publish(ending))
+        backups = [child for child in self._children if child.task.runs_at_shutdown]
+        for child in backups:
+            child.terminate()
+        if self._run(JOBS, ending.deadline - time.time()).has_failed:
+            _signal_all(signal.SIGTERM)
+            self._wait(ending.deadline - time.time(), lambda: self._alone)
+        self._wait(_BACKUP_SECONDS, lambda: all(child.pid is None for child in backups))
+
+        _signal_all(signal.SIGHUP, signal.SIGTERM)
+        for child in self._children:
+            child.terminate()
+        self._wait(_TERMINALS_SECONDS, lambda: self._alone)
+        _signal_all(signal.SIGKILL)
+        self._run(LISTING, _LISTING_SECONDS)
+        log(podstate.STOPPED_EVENT)
+        # An exit would restart the container, and replace the log that has the listing.
+        while not self._told_to_stop:
+            self._poll(_POLL_SECONDS)
+
+    def _run(self, task: Task, seconds: float) -> Child:
+        child = Child(task)
+        self._children.append(child)
+        child.reconcile(self._state, lambda _topic: None)
+        self._wait(seconds, lambda: child.pid is None)
+        return child
+
+    def _wait(self, seconds: float, until: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + seconds
+        while not until() and (left := deadline - time.monotonic()) > 0:
+            self._confirmation.log_if_due()
+            self._poll(min(left, _POLL_SECONDS))
+
+    def _poll(self, timeout: float) -> None:
+        """Waits for a signal, a probe or a child's output, and handles it."""
+        probes = self._readiness.listener.fileno()
+        sources = [self._signals, self._sshd.output, probes, *(child.output for child in self._children)]
+        readable = select.select(sources, [], [], timeout)[0]
+        if self._sshd.output in readable:
+            self._sshd.relay_output()
+        for child in self._children:
+            for line in child.read_lines() if child.output in readable else ():
+                with _catch_errors(child):
+                    self._reports.relay(child.task.name, line)
+        self._reports.repeat_if_due()
         if probes in readable:
-            readiness.accept()
-        if signals in readable and any(number in _STOP_SIGNALS for number in os.read(signals, 4096)):
-            _stop(children, reports)
-            return 0
-        with suppress(ChildProcessError):
-            for pid, exit_code in _reap():
-                sshd.child_ended(pid, exit_code)
-                _ended(children, pid, exit_code)
+            self._readiness.accept()
+        if self._signals in readable:
+            self._told_to_stop |= any(number in _STOP_SIGNALS for number in os.read(self._signals, 4096))
+        self._reap()
+
+    def _reap(self) -> None:
+        """Collects the children and orphans that have ended."""
+        self._alone = False
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, exit_code = ended[0], os.waitstatus_to_exitcode(ended[1])
+                self._sshd.child_ended(pid, exit_code)
+                for child in self._children:
+                    if child.pid == pid:
+                        child.ended(exit_code)
+        except ChildProcessError:
+            self._alone = True
+
+
+def _signal_all(*numbers: int) -> None:
+    with suppress(ProcessLookupError):
+        for number in numbers:
+            os.kill(-1, number)
 
 
 @contextmanager
@@ -77,26 +155,6 @@ def _catch_errors(child: Child) -> Iterator[None]:
         log("duty-failed", duty=child.task.name, error=repr(error))
 
 
-def _reconcile(children: list[Child], state: State, reports: Reports) -> None:
-    for child in children:
-        with _catch_errors(child):
-            child.reconcile(state, reports.remove)
-
-
-def _relay(children: list[Child], readable: list[int], reports: Reports) -> None:
-    for child in children:
-        for line in child.read_lines() if child.output in readable else ():
-            with _catch_errors(child):
-                reports.relay(child.task.name, line)
-    reports.repeat_if_due()
-
-
-def _ended(children: list[Child], pid: int, exit_code: int) -> None:
-    for child in children:
-        if child.pid == pid:
-            child.ended(exit_code)
-
-
 def _start() -> tuple[Sshd, Readiness]:
     if os.geteuid() != 0:
         raise ValueError("the agent must run as root to log users in; give the container runAsUser: 0")
@@ -104,6 +162,8 @@ def _start() -> tuple[Sshd, Readiness]:
     if not address:
         raise ValueError(f"{podstate.ADDRESS_VARIABLE} is not set; take it from the pod's status.podIP")
     readiness = Readiness(address)
+    # A container that was only restarted leaves one behind.
+    notice.PATH.unlink(missing_ok=True)
     _allow_locked_memory()
     client_access.install(os.environ)
     login.prepare()
@@ -143,33 +203,3 @@ def _signal_pipe() -> int:
     for number in (*_STOP_SIGNALS, signal.SIGCHLD, signal.SIGIO):
         signal.signal(number, lambda *_: None)
     return reader
-
-
-def _reap() -> Iterator[tuple[int, int]]:
-    """Yields the pid and exit code of each ended child or orphan. Raises ChildProcessError if no child is left."""
-    while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-        yield ended[0], os.waitstatus_to_exitcode(ended[1])
-
-
-def _stop(children: list[Child], reports: Reports) -> None:
-    """Gives the container's processes time to save, since the kernel kills them all when PID 1 exits."""
-    log("stopping")
-    if os.getpid() != 1:
-        return
-    if reports.broadcast("This reservation has ended. Goodbye."):
-        time.sleep(_GOODBYE_SECONDS)
-    began = time.monotonic()
-    with suppress(ProcessLookupError, ChildProcessError):
-        os.kill(-1, signal.SIGTERM)
-        while True:
-            saving = {child.pid for child in children if child.task.runs_at_shutdown} - {None}
-            if time.monotonic() - began > (_SHUTDOWN_TASKS_SECONDS if saving else _GRACE_SECONDS):
-                break
-            readable = select.select([child.output for child in children], [], [], 0.01)[0]
-            _relay(children, readable, reports)
-            for pid, _ in _reap():
-                _ended(children, pid, 0)
-    while readable := select.select([child.output for child in children if child.pid is None], [], [], 0)[0]:
-        _relay(children, readable, reports)
-        if time.monotonic() - began > _SHUTDOWN_TASKS_SECONDS:
-            break

@@ -23,7 +23,7 @@ class Task:
     restarts: bool = False
     """The task is restarted after a failure."""
     runs_at_shutdown: bool = False
-    """The task has work to do on SIGTERM, so the pod waits longer for it."""
+    """The task has work to do on SIGTERM, which it gets together with the user's jobs."""
 
 
 def _owned(state: State) -> object:
@@ -51,14 +51,16 @@ TASKS = (
     Task("personal", _owned, restarts=True, runs_at_shutdown=True),
     Task("staging", lambda state: (_owned(state) or "") if _needs_staging(state) else None, blocks_readiness=True),
     Task("restaging", lambda state: (_needs_staging(state) and state is None) or None, restarts=True),
-    Task("listing", lambda state: (state and state.closing) or None, as_user=False),
     Task("read_through", lambda state: (state and state.disk_restored) or None),
 )
+# The steps of an ending, which the supervisor starts itself.
+JOBS = Task("jobs", _owned, as_user=False)
+LISTING = Task("listing", lambda state: (state and state.closing and state.disk) or None, as_user=False)
 
 
 def run(name: str) -> None:
     """`agent task NAME`: runs one task in this process."""
-    task = next(each for each in TASKS if each.name == name)
+    task = next(each for each in (*TASKS, JOBS, LISTING) if each.name == name)
     state = desired_state.read()
     if task.wanted(state) is None:
         return

@@ -60,7 +60,7 @@ def _end_of_active(row: Reservation, pod: Pod | None, snapshot: Snapshot) -> tup
     lost = pod is None or pod.deletion_timestamp is not None or pod.finished
     if until and snapshot.now >= until:
         return Status.EXPIRED, _BLOCK_ENDED
-    if row.expires_at and snapshot.now >= row.expires_at + podstate.GRACE_SECONDS:
+    if row.expires_at and snapshot.now >= row.expires_at + podstate.OVERTIME_SECONDS:
         return Status.EXPIRED, "Its time is up."
     if row.on_spot and (lost if node is None else snapshot.interrupted(node) and (lost or not node.ready)):
         return Status.FAILED, _PREEMPTED

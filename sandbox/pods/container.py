@@ -21,7 +21,7 @@ from .spec import Json, UnsupportedPod
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# The default container capabilities that the agent and sshd use. No others are granted, even if a pod adds them.
+# The default container capabilities that the agent and sshd use. Of those that a pod adds, it gets only SYS_PTRACE.
 _CAPABILITIES = ("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID", "SYS_CHROOT")
 _SETGROUPS = {"x86_64": 116, "aarch64": 159}
 
@@ -103,7 +103,8 @@ def _capabilities(pod: Json, container: Json) -> list[str]:
     if security.get("runAsUser") or security.get("runAsNonRoot") or security.get("readOnlyRootFilesystem"):
         raise UnsupportedPod("the agent runs as root, and writes to the container's root file system")
     added, dropped = (set(security.get("capabilities", {}).get(change, [])) for change in ("add", "drop"))
-    return [name for name in _CAPABILITIES if name in added or not dropped & {name, "ALL"}]
+    defaults = [name for name in _CAPABILITIES if name in added or not dropped & {name, "ALL"}]
+    return [*defaults, *added & {"SYS_PTRACE"}]
 
 
 def _is_root() -> bool:

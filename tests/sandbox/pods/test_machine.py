@@ -76,7 +76,7 @@ def test_a_warm_pod_is_not_ready_before_its_tasks_and_survives_one_that_fails(st
     assert machine.devpod.restarts == 0
 
 
-def test_a_terminal_gets_the_banner_each_warning_and_a_goodbye(start, pod, eventually):
+def test_a_terminal_gets_the_banner_each_warning_and_the_end(start, pod, eventually):
     machine = start(pod)
     machine.claim(gpus=2, expires_at=iso(time.time() + 7250))
     home = machine.volume("home")
@@ -100,7 +100,7 @@ def test_a_terminal_gets_the_banner_each_warning_and_a_goodbye(start, pod, event
         machine.claim(warning="AWS is taking this spot machine back.")
         screen.expect("gpu-dev: AWS is taking this spot machine back.")
         machine.devpod.stop()
-        screen.expect("This reservation has ended. Goodbye.")
+        screen.expect("This reservation has ended. Kubernetes is stopping this pod")
 
 
 def test_bash_shows_notices_too_and_an_old_dotfile_cannot_misdirect_a_cancel(start, pod, eventually):
@@ -115,11 +115,11 @@ def test_bash_shows_notices_too_and_an_old_dotfile_cannot_misdirect_a_cancel(sta
         screen.expect("id=r-1")
 
 
-def test_logins_end_with_the_grace_even_if_nothing_removes_the_pod(start, pod, eventually):
+def test_logins_end_with_the_overtime_even_if_nothing_removes_the_pod(start, pod, eventually):
     machine = start(pod)
     machine.claim(expires_at=iso(time.time() - 10))
     assert machine.output("echo in") == "in"
-    machine.claim(expires_at=iso(time.time() - podstate.GRACE_SECONDS))
+    machine.claim(expires_at=iso(time.time() - podstate.OVERTIME_SECONDS))
     eventually(machine.refuses)
 
 
