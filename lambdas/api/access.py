@@ -89,7 +89,10 @@ def desired_state(row: Reservation, group: Sequence[Reservation] = ()) -> podsta
         rank=row.node_index or 0,
         gpus=row.gpu_count,
         host_label=routes.host_label(row),
-        peer_addresses=tuple(peer.pod_ip for peer in group if row.is_multinode and peer.pod_ip),
+        # Leaving out a restarting member makes the others fetch its new keys, even if it gets the same address.
+        peer_addresses=tuple(
+            peer.pod_ip for peer in group if row.is_multinode and peer.pod_ip and not peer.restarting_at
+        ),
         peers=tuple(
             f"{peer.pod_name}-headless.{names.DEV_NAMESPACE}.svc.cluster.local" for peer in group if row.is_multinode
         ),

@@ -37,7 +37,10 @@ def measure(context: Context, event: dict[str, Any], seconds_left: float) -> dic
 
 
 def run(context: Context, event: dict[str, Any], seconds_left: float) -> list[ReconcilePass]:
-    hints = [*event.get("ids", ()), *filter(None, [event.get("detail", {}).get("instance-id")])]
+    hints = list(event.get("ids", ()))
+    if instance := event.get("detail", {}).get("instance-id"):
+        # The two minutes run from the event's own time, however late it arrives.
+        hints.append(f"{instance}@{event.get('time', '')}")
     return reconcile(context, context.now() + seconds_left, hints, event.get("after"), event.get("hop", 0))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from ...spec import names, podstate
 from ..clients.dynamo import Conflict
 from ..clients.kubernetes import KubernetesError, Object, Transport, list_all
-from ..times import iso
+from ..times import epoch, iso
 from .objects import RETIRING_ANNOTATION, REWRITTEN_ANNOTATION, UNCONFIRMED_ANNOTATION, Node, Pod
 
 _PODS = f"/api/v1/namespaces/{names.DEV_NAMESPACE}/pods"
@@ -95,14 +95,21 @@ class Cluster:
     def label_node(self, node: Node, labels: dict[str, str]) -> None:
         write(self._send, "PATCH", f"{_NODES}/{node.name}", {"metadata": {"labels": labels}}, conflicts=[NOT_FOUND])
 
-    def delete(self, pod: Pod) -> None:
-        """Deletes a pod. Raises Conflict if a warm pod has changed since it was read, since it may now be claimed."""
+    def delete(self, pod: Pod, grace_seconds: int | None = None) -> float:
+        """Deletes a pod, and returns when the kubelet will kill it. The default grace is the one in its spec.
+
+        Raises Conflict if a warm pod has changed since it was read, since it may now be claimed.
+        """
         options: Object = {"preconditions": {"uid": pod.uid}}
+        if grace_seconds is not None:
+            options["gracePeriodSeconds"] = grace_seconds
         if pod.warm:
             options["preconditions"]["resourceVersion"] = pod.resource_version
             # With 0, the scheduler would see the GPU as free before the kubelet has released it.
             options["gracePeriodSeconds"] = 1
-        write(self._send, "DELETE", f"{_PODS}/{pod.name}", options, conflicts=[CONFLICT], ignore=[NOT_FOUND])
+        deleted = write(self._send, "DELETE", f"{_PODS}/{pod.name}", options, conflicts=[CONFLICT], ignore=[NOT_FOUND])
+        deadline = deleted.get("metadata", {}).get("deletionTimestamp")
+        return epoch(deadline) if deadline else self._now()
 
     def last_lines(self, pod: Pod) -> str | None:
         return self.log(pod, 30, 4000)

@@ -1,4 +1,4 @@
-"""Tells a user why the kubelet evicted their pod for disk space."""
+"""Tells a user why Kubernetes ended their pod."""
 
 import re
 
@@ -7,6 +7,20 @@ from .objects import DISK_RESOURCE, Pod
 # Every eviction has the reason `Evicted`, so only the kubelet's message tells the causes apart.
 _OVER_LIMIT = re.compile(r"ephemeral local storage usage exceeds|exceeded its local ephemeral storage limit")
 _NODE_FULL = re.compile(r"low on resource: (ephemeral-storage|inodes)")
+# After a reboot, the kubelet admits its pods anew. From Kubernetes 1.34, EKS also stops them before an orderly one.
+_REBOOT = re.compile(r"^Pod was rejected|imminent node shutdown")
+
+
+def by_reboot(pod: Pod) -> bool:
+    return pod.finished and bool(_REBOOT.search(pod.status_message))
+
+
+def reason(pod: Pod) -> str:
+    if by_reboot(pod):
+        return "Its machine restarted or shut down, which ended the pod and deleted its scratch files."
+    if pod.status_message.startswith("Eviction API"):
+        return "An admin drained its machine, or evicted the pod."
+    return disk_reason(pod) or f"The pod ended. {pod.status_message}".rstrip()
 
 
 def disk_reason(pod: Pod) -> str | None:

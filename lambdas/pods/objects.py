@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from ...spec import adoption, catalogue, mig, names, podstate
 from ...spec.isolation import POD_UID_VARIABLE
@@ -21,6 +23,8 @@ RETIRING_ANNOTATION = "gpufleet/retiring-since"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 DISK_RESOURCE = "ephemeral-storage"
+# How long a node that does not answer keeps its pods.
+NODE_OUTAGE_TIMEOUT = 30 * MINUTE
 
 _SPOT_NOTICE_TAINT = "aws-node-termination-handler/spot-itn"
 _QUANTITY = re.compile(r"([0-9.]+(?:[eE][0-9]+)?)([A-Za-z]*)")
@@ -69,6 +73,23 @@ class Pod:
     """Whether its client signs in under the pod's uid. In a pod from an earlier release, it uses the name."""
     unconfirmed_since: float | None = None
     """When its desired state was last changed, unless its agent has confirmed that change."""
+    gives_grace: bool = False
+    """Whether its jobs get time to save. A pod from an earlier release, or from gpu-dev, ends them within seconds."""
+
+    @cached_property
+    def ending(self) -> podstate.Ending | None:
+        """The notice that it has been sent."""
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
+            desired = podstate.DesiredState.from_json(self.desired) if self.state == names.OWNED_POD else None
+            return desired and desired.ending
+        return None
+
+    @property
+    def stop_deadline(self) -> float | None:
+        """When it will have stopped, if it is ending. It goes sooner if its jobs do."""
+        if self.deletion_timestamp is None and self.ending:
+            return self.ending.deadline + podstate.WRAP_UP_SECONDS
+        return self.deletion_timestamp
 
     @property
     def warm(self) -> bool:
@@ -94,6 +115,7 @@ class Pod:
             conditions.get("PodScheduled", {}).get("message"),
             status.get("reason"),
         )
+        variables = {each["name"] for each in spec["containers"][0].get("env", ())}
         requests: dict[str, float] = {}
         for container in spec["containers"]:
             for resource, amount in container.get("resources", {}).get("limits", {}).items():
@@ -105,7 +127,8 @@ class Pod:
             created_at=epoch(meta["creationTimestamp"]),
             state=labels.get(names.POD_STATE_LABEL),
             app=labels.get(adoption.APP_LABEL),
-            knows_uid=any(each["name"] == POD_UID_VARIABLE for each in spec["containers"][0].get("env", ())),
+            knows_uid=POD_UID_VARIABLE in variables,
+            gives_grace=podstate.GRACE_VARIABLE in variables,
             reservation_id=labels.get(names.RESERVATION_LABEL),
             gpu_type=labels.get(names.POD_TYPE_LABEL),
             node=spec.get("nodeName") or annotations.get(NODE_ANNOTATION),
@@ -142,6 +165,7 @@ class Node:
     retiring_since: float | None
     fault: str = ""
     """What is wrong with its GPUs, if anything."""
+    ready_changed_at: float | None = None
 
     @property
     def pool(self) -> str:
@@ -190,13 +214,15 @@ class Node:
     def from_object(cls, node: Object) -> "Node":
         meta, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
         taints = {taint["key"] for taint in spec.get("taints") or () if taint["effect"] != "PreferNoSchedule"}
+        ready: Object = next((each for each in status.get("conditions", ()) if each["type"] == "Ready"), {})
         return cls(
             name=meta["name"],
             labels=meta.get("labels", {}),
             instance_id=spec.get("providerID", "").rpartition("/")[2],
             created_at=epoch(meta["creationTimestamp"]),
             allocatable={name: quantity(amount) for name, amount in status.get("allocatable", {}).items()},
-            ready=any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", ())),
+            ready=ready.get("status") == "True",
+            ready_changed_at=_time(ready.get("lastTransitionTime")),
             unschedulable=bool(spec.get("unschedulable") or taints - {names.GPU_TAINT, names.CPU_TAINT}),
             spot_notice=_SPOT_NOTICE_TAINT in taints,
             fault=" ".join(meta.get("annotations", {}).get(FAULT_ANNOTATION, "").split())[:120],

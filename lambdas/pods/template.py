@@ -53,6 +53,7 @@ def dev_pod(
     spec = _spec(share(gpu_type, units, instance, node), instance.arch, node, settings)
     trees.add_to(spec, settings)
     spec["containers"][0]["env"] += isolation.variables(settings)
+    spec["containers"][0]["env"].append({"name": podstate.GRACE_VARIABLE, "value": str(settings.limits.grace_seconds)})
     labels = {names.POD_STATE_LABEL: names.WARM_POD, names.POD_TYPE_LABEL: gpu_type, names.POD_NAME_LABEL: name}
     labels |= ISOLATED
     annotations = {
@@ -120,7 +121,7 @@ def _spec(size: Share, arch: str, node: Node, settings: Settings) -> Object:
     mounts = [{"name": name, "mountPath": path} for name, (path, _) in volumes.items()]
     small = {"cpu": "1", "memory": "256Mi"}
     # By default, five minutes without a node heartbeat would evict the pod, and lose the unsaved work in it.
-    node_outage = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1800}
+    node_outage = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": objects.NODE_OUTAGE_TIMEOUT}
     return {
         "affinity": objects.node_affinity(node.name),
         "tolerations": [
@@ -131,7 +132,7 @@ def _spec(size: Share, arch: str, node: Node, settings: Settings) -> Object:
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "restartPolicy": "Always",
-        "terminationGracePeriodSeconds": 30,
+        "terminationGracePeriodSeconds": settings.limits.grace_seconds + podstate.WRAP_UP_SECONDS,
         "initContainers": [
             {
                 "name": "agent",

@@ -79,7 +79,7 @@ def _reconcile_disk(run: ReconcilePass, store: DiskStore, key: Key, item: Item |
         for row in rows:
             _assign_or_block(run, store, store.cache[key], run.snapshot.rows[row.reservation_id])
     disk = store.cache[key]
-    recent = now - (disk.released_at or disk.created_at or 0) < _FAST_REQUEUE_PERIOD
+    recent = now - (disk.stopped_at or disk.released_at or disk.created_at or 0) < _FAST_REQUEUE_PERIOD
     run.requeue_soon |= recent and bool(disk.released_at or disk.clone_of)
     cleanup.collect_garbage(store, disk, now)
 

@@ -15,7 +15,6 @@ from ..times import MINUTE
 from .reconcile_pass import ReconcilePass
 
 _CREATE_TIMEOUT = _ATTACH_TIMEOUT = 10 * MINUTE
-_LISTING_TIMEOUT = 20
 _log = logging.getLogger(__name__)
 
 
@@ -60,7 +59,7 @@ def ensure_volume(run: ReconcilePass, row: Reservation) -> bool:
             _check_created(run, disk, row)
             disk = provisioning.advance(store, disk, node.labels[ZONE_LABEL])
         elif (pod := run.snapshot.pods.get(row.pod_name or "")) and not pod.ready:
-            _check_attached(run, disk, pod)
+            _check_attached(run, disk, row, pod)
     except ebs.VolumeError as error:
         fail_or_use_scratch(run, row, str(error))
         run.requeue_soon = True
@@ -81,8 +80,8 @@ def _check_created(run: ReconcilePass, disk: Disk, row: Reservation) -> None:
             raise ebs.VolumeError(f"EC2 did not create its volume within {_CREATE_TIMEOUT // MINUTE} minutes")
 
 
-def _check_attached(run: ReconcilePass, disk: Disk, pod: Pod) -> None:
-    if pod.scheduled and run.snapshot.now - pod.created_at > _ATTACH_TIMEOUT:
+def _check_attached(run: ReconcilePass, disk: Disk, row: Reservation, pod: Pod) -> None:
+    if pod.scheduled and run.snapshot.now - max(pod.created_at, row.gpus_free_at or 0) > _ATTACH_TIMEOUT:
         volume = ebs.volume_of(run.context, disk)
         if not (volume and volume.attached_to):
             raise ebs.VolumeError(f"its volume was not attached within {_ATTACH_TIMEOUT // MINUTE} minutes")
@@ -94,29 +93,16 @@ def ready_message(row: Reservation) -> str | None:
     return row.disk_problem and f"Ready, on a scratch home that goes when the reservation ends. {row.disk_problem}"
 
 
-def awaits_listing(run: ReconcilePass, pod: Pod) -> bool:
-    """Whether to keep an ended reservation's pod briefly, with logins disabled, so that it can list its disk."""
-    row = run.snapshot.rows.get(pod.reservation_id or "")
-    if not (row and row.disk_name and row.launched_at and row.reservation_ended and pod.ready):
-        return False
-    if row.preserve_entrypoint or row.inherited or run.snapshot.now - row.reservation_ended > _LISTING_TIMEOUT:
-        return False
+def collect_listing(run: ReconcilePass, row: Reservation, pod: Pod) -> bool:
+    """Stores the listing that an ending pod logs once its jobs have saved. Returns False while one may still come."""
     try:
-        return not _collect_listing(run, (row.user_id, row.disk_name), pod)
+        stopped = agent_log.last(run.context.cluster, pod, podstate.STOPPED_EVENT)
+        if (report := agent_log.last(run.context.cluster, pod, podstate.LISTING_EVENT)) is None:
+            return stopped is not None
+        store = DiskStore(run.context)
+        for disk in map(Disk.from_item, store.items([(row.user_id, row.disk_name or "")]).values()):
+            if disk.holder == pod.reservation_id:
+                listing.save(store, disk, report)
     except Exception:
         _log.warning("The disk of %s gets no new listing", row.reservation_id, exc_info=True)
-        return False
-
-
-def _collect_listing(run: ReconcilePass, key: tuple[str, str], pod: Pod) -> bool:
-    desired = podstate.DesiredState.from_json(pod.desired)
-    if desired and not desired.closing:
-        run.record_pod(run.context.cluster.set_desired_state(pod, replace(desired, keys=(), closing=True)))
-        return False
-    if (report := agent_log.last(run.context.cluster, pod, "listing")) is None:
-        return False
-    store = DiskStore(run.context)
-    for disk in map(Disk.from_item, store.items([key]).values()):
-        if disk.holder == pod.reservation_id:
-            listing.save(store, disk, report)
     return True

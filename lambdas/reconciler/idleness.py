@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 
-from ...spec.podstate import ACTIVITY_EVENT, ACTIVITY_EVERY_SECONDS, DesiredState
+from ...spec.podstate import ACTIVITY_EVENT, ACTIVITY_EVERY_SECONDS, DesiredState, EndReason
 from ..monitoring import prometheus
 from ..pods import agent_log
 from ..reservations.record import Reservation, Status
@@ -91,10 +91,14 @@ def _reclaim(run: ReconcilePass, group: Group) -> None:
         run.save([(row, replace(row, reclaim_at=end).warned(lifecycle.idle_warning(end))) for row in group])
     elif snapshot.now >= end:
         reason = f"Its GPUs and SSH were idle for over {settings.idle_minutes} minutes while others waited."
-        run.save([(row, replace(row.ended(Status.EXPIRED, reason, snapshot.now), reclaim_at=None)) for row in group])
+        ended = (row.ended(Status.EXPIRED, reason, snapshot.now, EndReason.IDLE) for row in group)
+        run.save([(row, replace(new, reclaim_at=None)) for row, new in zip(group, ended, strict=True)])
         run.requeue_soon = True
 
 
 def _has_warning(row: Reservation, snapshot: Snapshot) -> bool:
-    desired = DesiredState.from_json(snapshot.pods[row.pod_name or ""].desired)
-    return desired is not None and desired.warning == row.warning
+    pod = snapshot.pods[row.pod_name or ""]
+    desired = DesiredState.from_json(pod.desired)
+    # What this pass wrote cannot be confirmed yet. An agent that gives no grace never confirms.
+    lost = pod.gives_grace and pod.unconfirmed_since and snapshot.now - pod.unconfirmed_since >= 1
+    return desired is not None and desired.warning == row.warning and not lost

@@ -24,7 +24,8 @@ def observe(context: Context, lease: Lease, deadline: float) -> ReconcilePass:
     now, hints, state = context.now(), lease.hints, lease.persisted
     instances = {hint for hint in hints if hint.startswith("i-")}
     state.interrupted_at = {each: at for each, at in state.interrupted_at.items() if now - at < HOUR}
-    state.interrupted_at |= dict.fromkeys(instances, now)
+    for instance, _, sent_at in (hint.partition("@") for hint in instances):
+        state.interrupted_at.setdefault(instance, epoch(sent_at) if sent_at else now)
     lists = [context.cluster.nodes, context.cluster.pods, context.runners.all]
     queries = [partial(context.store.ids_in, status) for status in LIVE]
     nodes, pods, runners, *indexed = context.in_parallel([*lists, *queries])

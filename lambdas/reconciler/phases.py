@@ -18,9 +18,11 @@ from . import (
     profiling,
     publish,
     reports,
+    restarts,
     runners,
     running,
     starts,
+    teardown,
     verify,
     warm_pool,
 )
@@ -58,7 +60,7 @@ def _clean_up(run: ReconcilePass) -> None:
     verify.end_finished_runs(run)
     endings.end_reservations(run)
     starts.requeue_failed(run)
-    endings.remove_orphaned_pods(run)
+    teardown.stop_orphaned_pods(run)
 
 
 def _prepare(run: ReconcilePass) -> None:
@@ -77,6 +79,7 @@ def _admit(run: ReconcilePass) -> Admission:
 
 def _sync_pods(run: ReconcilePass) -> None:
     starts.advance(run)
+    restarts.advance(run)
     running.sync(run)
     reports.collect(run)
 

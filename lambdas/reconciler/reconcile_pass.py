@@ -60,9 +60,9 @@ class ReconcilePass:
         self.snapshot.pods[pod.name] = pod
         return pod
 
-    def delete(self, pod: Pod) -> None:
-        self.context.cluster.delete(pod)
-        self.record_pod(replace(pod, deletion_timestamp=self.snapshot.now, ready=False))
+    def delete(self, pod: Pod, grace_seconds: int | None = None) -> None:
+        deadline = self.context.cluster.delete(pod, grace_seconds)
+        self.record_pod(replace(pod, deletion_timestamp=deadline, ready=False))
 
 
 def describe_action(verb: str) -> Callable[[Sequence[Reservation]], str]:

@@ -17,9 +17,10 @@ def sync(run: ReconcilePass) -> None:
 def _sync(run: ReconcilePass, group: list[Reservation]) -> None:
     for row in group:
         pod = run.snapshot.pod_of(row)
-        new = lifecycle.with_pod_status(row, pod, run.snapshot) if pod and row.status is Status.ACTIVE else row
-        if pod and pod.ip and row.pod_ip not in (None, pod.ip):  # Its node has rebooted.
-            new = replace(new, pod_ip=pod.ip)
+        new = lifecycle.with_pod_status(row, pod, run.snapshot) if row.status is Status.ACTIVE else row
+        # A pod without GPUs survives a reboot, with its volumes but not its address.
+        if pod and pod.ip and row.pod_ip not in (None, pod.ip) and not row.restarting_at:
+            new = replace(new, pod_ip=pod.ip, restarted_at=run.snapshot.now)
         if new.status is Status.ACTIVE:
             new = routes.with_connection_details(new, run.snapshot.settings)
         # Clear old errors, or the client would read one as the response to its next request.

@@ -71,6 +71,7 @@ def _commit(run: ReconcilePass, given_disk: set[str], start: list[Placement]) ->
             pod_key=pod_key or each.row.pod_key,
             status=Status.PREPARING,
             preparing_at=now,
+            gpus_free_at=each.host.saved_by,
             pod_name=each.warm_pod.name if each.warm_pod else template.new_name(each.row.reservation_id[:SHORT_ID]),
             warm_start=each.warm_pod is not None,
             node_name=each.host.node.name,
@@ -119,7 +120,7 @@ def _advance(run: ReconcilePass, group: list[Reservation]) -> None:
     pairs = list(zip(group, pods, strict=True))
     if not all(pod.ready for pod in pods):
         for row, pod in pairs:
-            run.save([(row, replace(row, current_detailed_status=lifecycle.progress(pod)))])
+            run.save([(row, replace(row, current_detailed_status=lifecycle.progress(row, pod, run.snapshot.now)))])
         return
     if not staging.ensure_staged(run, pairs):
         return

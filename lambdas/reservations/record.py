@@ -89,6 +89,8 @@ class Reservation:
     add_user_error: str | None = None
     error_at: float | None = None
     failure_reason: str | None = None
+    end_reason: str | None = None
+    """The `podstate.EndReason` that its programs are told, if the status does not say it."""
     pod_logs: str | None = None
     oom_count: int | None = None
     last_oom_at: float | None = None
@@ -133,7 +135,12 @@ class Reservation:
 
     # Times
     preparing_at: float | None = None
+    gpus_free_at: float | None = None
+    """When the ended reservations that were still saving on its node at admission will have stopped."""
     launched_at: float | None = None
+    restarting_at: float | None = None
+    """When a reboot was found to have ended its pod. Set until the new pod is ready."""
+    restarted_at: float | None = None
     expires_at: float | None = None
     reservation_ended: float | None = None
     reclaim_at: float | None = None
@@ -167,12 +174,13 @@ class Reservation:
         """When it expires, or would if it became active now."""
         return self.expires_at or min(now + self.seconds, self.usable_until or float("inf"))
 
-    def ended(self, status: Status, reason: str, now: float) -> "Reservation":
+    def ended(self, status: Status, reason: str, now: float, end_reason: str | None = None) -> "Reservation":
         return replace(
             self,
             status=status,
             reservation_ended=now,
             failure_reason=reason,
+            end_reason=end_reason,
             current_detailed_status=reason,
             github_keys=None,
             queue_position=None,

@@ -125,10 +125,11 @@ def _place(group: Group, hosts: list[NodeCapacity], snapshot: Snapshot) -> list[
             host.occupy(1, end)
             return [Placement(row, host, [], pod, host.held_for)]
 
-    def cost(host: NodeCapacity) -> tuple[bool, bool, bool, int, int]:
+    def cost(host: NodeCapacity) -> tuple[bool, bool, bool, bool, int, int]:
         evictions = max(0, units - host.free + len(host.warm)) if host.warm else 0
+        waits = host.free - host.saving < units
         # A requeued row still names the node where it failed to start. Prefer full nodes, to keep empty ones free.
-        return host.node.name == row.node_name, host.profiling != profiling, host.spot, host.free, evictions
+        return host.node.name == row.node_name, host.profiling != profiling, host.spot, waits, host.free, evictions
 
     chosen = _alike(fitting, len(group), cost)
     return [

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ...spec import catalogue
+from ...spec import catalogue, names
 from ..pods.objects import Node, Pod
 from ..reservations.record import Reservation
 from ..reservations.request import fits
@@ -16,7 +16,9 @@ FREE = 0.0
 UNKNOWN = math.inf
 NSIGHT_LABEL = "nsight"
 
-# A terminating pod's GPUs count as free, since kube-scheduler makes the next pod wait for them, unless it is stuck.
+# An ending pod's GPUs count as free, since kube-scheduler makes the next pod wait for them, unless it is stuck, or
+# may save for longer than a new node takes to start.
+_MAX_HANDOVER = 5 * MINUTE
 _TERMINATION_TIMEOUT = MINUTE
 
 
@@ -35,6 +37,9 @@ class NodeCapacity:
     held_for: str | None = None
     """The id of a starving reservation, which gets this node at `held_from`."""
     held_from: float = UNKNOWN
+    saving: int = 0
+    """The units that count as free, but that ended reservations are still using to save their work."""
+    saved_by: float | None = None
 
     @property
     def total(self) -> int:
@@ -78,16 +83,22 @@ def capacity(snapshot: Snapshot) -> Capacity:
     }
     owners = snapshot.owners()
     for pod in snapshot.pods.values():
-        if pod.finished or (pod.deletion_timestamp and snapshot.now - pod.deletion_timestamp < _TERMINATION_TIMEOUT):
+        if pod.finished:
             continue
-        owner = owners.pop(pod.name, None)
+        stop_deadline = pod.stop_deadline or UNKNOWN
+        leaving = -_TERMINATION_TIMEOUT < stop_deadline - snapshot.now <= _MAX_HANDOVER
+        owner = None if leaving else owners.pop(pod.name, None)
         for gpu_type, host in by_node.get(pod.node or "", {}).items():
             if not (units := units_held(pod, gpu_type)):
                 continue
-            if pod.warm and not owner:
+            if leaving:
+                if pod.state == names.OWNED_POD:
+                    host.saving, host.saved_by = host.saving + units, max(host.saved_by or 0, stop_deadline)
+            elif pod.warm and not owner:
                 host.warm.append(pod)
             else:
-                host.occupy(units, max(snapshot.now, owner.expiry(snapshot.now) if owner else _deadline(pod)))
+                until = owner.expiry(snapshot.now) if owner else _deadline(pod, snapshot.now)
+                host.occupy(units, max(snapshot.now, until))
     for row in owners.values():
         if reserved := by_node.get(row.node_name or "", {}).get(row.gpu_type):
             reserved.occupy(row.units, max(snapshot.now, row.expiry(snapshot.now)))
@@ -99,8 +110,10 @@ def capacity(snapshot: Snapshot) -> Capacity:
     return by_type
 
 
-def _deadline(pod: Pod) -> float:
-    """A CI runner gets a deadline when it is admitted. The end of any other unowned pod is unknown."""
+def _deadline(pod: Pod, now: float) -> float:
+    """An ending pod has a deadline, and a CI runner gets one when it is admitted. Any other's end is unknown."""
+    if pod.stop_deadline and pod.stop_deadline > now:
+        return pod.stop_deadline
     return pod.usable_until if pod.state is None and pod.usable_until else UNKNOWN
 
 

@@ -1,11 +1,13 @@
 """Decides when a reservation ends or is requeued, and the status that its user sees meanwhile."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...spec import podstate
+from ...spec.podstate import EndReason
 from ..manifest import CLAIM_TIMEOUT_SECONDS
 from ..pods import evictions
-from ..pods.objects import Node, Pod
+from ..pods.objects import NODE_OUTAGE_TIMEOUT, Node, Pod
 from ..reservations.record import LIVE, WAITING, Reservation, Status
 from ..times import HOUR, MINUTE, format_utc
 from .snapshot import Snapshot, complete
@@ -16,25 +18,37 @@ _QUEUE_TIMEOUT = 48 * HOUR
 _PREPARING_TIMEOUT = HOUR
 _INCOMPLETE_GROUP_TIMEOUT = 10 * MINUTE
 _ABANDONED_CLAIM_TIMEOUT = CLAIM_TIMEOUT_SECONDS + 2
+_RESTART_WARNING_TTL = HOUR
 _MAX_RESTARTS = 5
 _MAX_START_ATTEMPTS = 3
 _WARNING_MINUTES = (5, 15, 30)
-_PREEMPTED = "Spot preempted: AWS took the machine back. Nothing is restarted."
+_PREEMPTED = "Spot preempted: AWS is taking the machine back. Nothing is restarted."
 _BLOCK_ENDED = "Its capacity block is ending, and AWS takes the machine back."
+_UNREACHABLE = (
+    "Its machine has been out of service{}, so SSH may fail. Your programs may still be running. "
+    "The reservation ends if the machine is not back within {} minutes."
+)
 _GPU_FAULT = (
     "This machine has a fault ({}), and results from its GPUs may be wrong. "
     "Your reservation goes on, but save your work and reserve again: you will get another machine."
 )
 
 
-def end_reason(row: Reservation, snapshot: Snapshot) -> tuple[Status, str] | None:
+class End(NamedTuple):
+    status: Status
+    message: str
+    reason: EndReason | None = None
+    """What the pod's programs are told, if the status does not say it."""
+
+
+def end_reason(row: Reservation, snapshot: Snapshot) -> End | None:
     if row.status in WAITING:
         message = f"Waited {_QUEUE_TIMEOUT // HOUR} hours in the queue without starting."
-        return (Status.CANCELLED, message) if snapshot.now - row.created_at > _QUEUE_TIMEOUT else None
+        return End(Status.CANCELLED, message) if snapshot.now - row.created_at > _QUEUE_TIMEOUT else None
     pod = snapshot.pod_of(row)
     if row.status is Status.PREPARING:
         reason = _failed_start(row, pod, snapshot.now)
-        return (Status.FAILED, reason) if reason else None
+        return End(Status.FAILED, reason) if reason else None
     return _end_of_active(row, pod, snapshot) if row.status is Status.ACTIVE else None
 
 
@@ -49,41 +63,58 @@ def _failed_start(row: Reservation, pod: Pod | None, now: float) -> str | None:
     status_message = f" {pod.status_message}".rstrip() if pod else ""
     if elapsed > _PREPARING_TIMEOUT:
         return f"The pod was not ready after an hour.{status_message}"
-    if pod and not row.warm_start and not pod.ready and (pod.finished or pod.restarts >= _MAX_RESTARTS):
+    crashed = pod and not evictions.by_reboot(pod) and (pod.finished or pod.restarts >= _MAX_RESTARTS)
+    if pod and crashed and not (row.warm_start or pod.ready):
         return f"The pod failed to start.{status_message}"
     return None
 
 
-def _end_of_active(row: Reservation, pod: Pod | None, snapshot: Snapshot) -> tuple[Status, str] | None:
+def _end_of_active(row: Reservation, pod: Pod | None, snapshot: Snapshot) -> End | None:
     node = snapshot.node_of(row)
     until = snapshot.usable_until(node) if node else row.usable_until
     lost = pod is None or pod.deletion_timestamp is not None or pod.finished
     if until and snapshot.now >= until:
-        return Status.EXPIRED, _BLOCK_ENDED
+        return End(Status.EXPIRED, _BLOCK_ENDED, EndReason.CAPACITY_BLOCK)
     if row.expires_at and snapshot.now >= row.expires_at + podstate.OVERTIME_SECONDS:
-        return Status.EXPIRED, "Its time is up."
-    if row.on_spot and (lost if node is None else snapshot.interrupted(node) and (lost or not node.ready)):
-        return Status.FAILED, _PREEMPTED
-    if not lost:
-        return None
+        return End(Status.EXPIRED, "Its time is up.")
+    # A pod that would end its jobs within seconds is left to use the two minutes.
+    ends_on_notice = lost or (pod and pod.gives_grace) or (node and not node.ready)
+    if row.on_spot and (lost if node is None else snapshot.interrupted(node) and ends_on_notice):
+        return End(Status.FAILED, _PREEMPTED, EndReason.SPOT)
     if node is None:
-        return Status.FAILED, f"Its machine, {row.node_name}, is gone."
+        return End(Status.FAILED, f"Its machine, {row.node_name}, is gone.") if lost else None
+    if row.restarting_at and snapshot.now - row.restarting_at > NODE_OUTAGE_TIMEOUT:
+        problem = f"Its machine restarted, and it could not start again. {pod.status_message if pod else ''}"
+        return End(Status.FAILED, problem.rstrip())
+    return _end_of_lost(pod, node) if lost and not (row.restarting_at or needs_restart(row, pod)) else None
+
+
+def _end_of_lost(pod: Pod | None, node: Node) -> End:
+    if not (node.ready or (pod and pod.finished)):
+        return End(Status.FAILED, f"Its machine, {node.name}, has been out of service{_since(node)}.")
     if pod and (pod.finished or pod.status_message):
-        return Status.FAILED, evictions.disk_reason(pod) or f"The pod ended. {pod.status_message}".rstrip()
-    return Status.EXPIRED, "The pod was deleted."
+        return End(Status.FAILED, evictions.reason(pod), None if pod.finished else EndReason.STOPPED)
+    return End(Status.EXPIRED, "The pod was deleted.", EndReason.STOPPED)
 
 
-def group_end_reason(group: list[Reservation], now: float) -> tuple[Status, str] | None:
-    """Returns the final status and reason of a group's unfinished members, since a group ends as a whole."""
+def needs_restart(row: Reservation, pod: Pod | None) -> bool:
+    """Whether a reboot ended its pod, and something is left to come back to: a disk, or the rest of its group."""
+    rebooted = pod is not None and pod.deletion_timestamp is None and evictions.by_reboot(pod)
+    return rebooted and bool(row.disk_name or row.is_multinode) and not row.inherited
+
+
+def group_end_reason(group: list[Reservation], now: float) -> End | None:
+    """Returns how a group's unfinished members end, since a group ends as a whole."""
     for member in group:
         if member.status not in LIVE:
-            return member.status, f"Ended with its group: {member.failure_reason or member.status}"
+            message = f"Ended with its group: {member.failure_reason or member.status}"
+            return End(member.status, message, member.end_reason)
     shapes = {(row.gpu_type, row.gpu_count, row.total_nodes, row.spot) for row in group}
     if len(shapes) > 1 or len({row.node_index for row in group}) < len(group):
-        return Status.FAILED, "The requests of this group disagree about its type, size or ranks."
+        return End(Status.FAILED, "The requests of this group disagree about its type, size or ranks.")
     overdue = all(row.status in WAITING and now - row.created_at > _INCOMPLETE_GROUP_TIMEOUT for row in group)
     if overdue and not complete(group):
-        return Status.FAILED, f"Only {len(group)} of the group's {group[0].total_nodes} requests arrived."
+        return End(Status.FAILED, f"Only {len(group)} of the group's {group[0].total_nodes} requests arrived.")
     return None
 
 
@@ -92,6 +123,8 @@ def requeue_reason(row: Reservation, snapshot: Snapshot) -> str | None:
     pod, node = snapshot.pod_of(row), snapshot.node_of(row)
     if pod and pod.deletion_timestamp is not None:
         return "its pod was deleted"
+    if pod and evictions.by_reboot(pod):
+        return f"its machine restarted, or refused its pod. {pod.status_message}"
     if pod and not pod.warm and pod.reservation_id != row.reservation_id:
         return "someone else took its pod"
     if row.warm_start and not (pod and pod.ready):
@@ -99,7 +132,7 @@ def requeue_reason(row: Reservation, snapshot: Snapshot) -> str | None:
     usable = node and (snapshot.is_schedulable(node) or (pod and pod.scheduled and node.ready))
     if node is None or not usable or snapshot.interrupted(node):
         return "its machine went out of service"
-    if pod and not pod.scheduled and snapshot.now - pod.created_at > POD_SCHEDULING_TIMEOUT:
+    if pod and not pod.scheduled and snapshot.now - max(pod.created_at, row.gpus_free_at or 0) > POD_SCHEDULING_TIMEOUT:
         return f"its pod could not be scheduled. {pod.status_message}".rstrip()
     return None
 
@@ -117,14 +150,17 @@ def requeued(row: Reservation, reason: str, now: float) -> Reservation:
         pod_name=None,
         warm_start=False,
         preparing_at=None,
+        gpus_free_at=None,
         usable_until=None,
         yields_to=None,
     )
 
 
-def progress(pod: Pod) -> str:
+def progress(row: Reservation, pod: Pod, now: float) -> str:
     if pod.ready:
         return "Waiting for the group's other pods"
+    if not pod.scheduled and row.gpus_free_at and now < row.gpus_free_at:
+        return f"Waiting for the previous reservation to save its work, at most until {format_utc(row.gpus_free_at)}"
     if not pod.scheduled:
         return "Scheduling the pod"
     if pod.waiting_reason in ("ContainerCreating", "PodInitializing"):
@@ -132,26 +168,39 @@ def progress(pod: Pod) -> str:
     return f"{pod.waiting_reason}: {pod.status_message}" if pod.waiting_reason else "Waiting for sshd"
 
 
-def with_pod_status(row: Reservation, pod: Pod, snapshot: Snapshot) -> Reservation:
+def with_pod_status(row: Reservation, pod: Pod | None, snapshot: Snapshot) -> Reservation:
     """Returns an active row updated from its pod, its node and the clock."""
     node = snapshot.node_of(row)
     row = replace(row, usable_until=snapshot.usable_until(node) if node else row.usable_until)
-    if pod.oom_at and pod.oom_at > (row.last_oom_at or 0):
+    if pod and pod.oom_at and pod.oom_at > (row.last_oom_at or 0):
         row = replace(row, oom_count=(row.oom_count or 0) + 1, last_oom_at=pod.oom_at, oom_container=podstate.CONTAINER)
-    if node and snapshot.interrupted(node):
+    if node and snapshot.interrupted(node):  # Only a pod that gives no grace is still active.
         return row.warned("AWS is taking this spot machine back within two minutes. Save your work now.")
     return _with_warning(row, node, snapshot.now)
 
 
 def _with_warning(row: Reservation, node: Node | None, now: float) -> Reservation:
     """A row holds only one warning, so the one about the earliest end wins."""
+    # The pod cannot be told of these two until they are out of date.
+    if row.restarting_at:
+        return row.warned(f"Its machine restarted at {format_utc(row.restarting_at)}. It is starting again.", True)
+    if node and not node.ready:
+        return row.warned(_UNREACHABLE.format(_since(node), NODE_OUTAGE_TIMEOUT // MINUTE), True)
     if row.reclaim_at:
         return row.warned(idle_warning(row.reclaim_at))
     end = min(row.expiry(now), row.usable_until or float("inf"))
     if minutes := next((minutes for minutes in _WARNING_MINUTES if end - now <= minutes * MINUTE), None):
         advice = _BLOCK_ENDED if end == row.usable_until else "Extend it with: gpu-dev edit --extend HOURS"
         return row.warned(f"Ends within {minutes} minutes, at {format_utc(end)}. {advice}", end != row.usable_until)
-    return row.warned(_GPU_FAULT.format(node.fault) if node and node.fault else None)
+    if node and node.fault:
+        return row.warned(_GPU_FAULT.format(node.fault))
+    if row.restarted_at and now - row.restarted_at < _RESTART_WARNING_TTL:
+        return row.warned(f"This machine restarted at about {format_utc(row.restarted_at)}, which ended your programs.")
+    return row.warned(None)
+
+
+def _since(node: Node) -> str:
+    return f" since {format_utc(node.ready_changed_at)}" if node.ready_changed_at else ""
 
 
 def idle_warning(reclaim_at: float) -> str:

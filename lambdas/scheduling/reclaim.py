@@ -13,6 +13,11 @@ def select_victims(snapshot: Snapshot, idle: Sequence[Group], waiting: Collectio
 
     `waiting` holds the id of each request's first row. Already warned groups are preferred, then the oldest.
     """
+    saving = {name for name, pod in snapshot.pods.items() if (pod.stop_deadline or 0) > snapshot.now}
+    if saving:
+        # A request that only waits for an ended reservation to save needs no further victim.
+        snapshot = replace(snapshot, pods={name: pod for name, pod in snapshot.pods.items() if name not in saving})
+        waiting = set(waiting) - {start[0].row.reservation_id for start in admit(snapshot, capacity(snapshot)).starts}
     chosen = list(idle)
     unblocked = _would_start(snapshot, chosen, waiting)
     for group in sorted(idle, key=lambda group: (bool(group[0].reclaim_at), -group[0].created_at)):

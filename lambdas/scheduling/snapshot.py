@@ -14,7 +14,9 @@ from ..reservations.record import STARTED, Reservation, Status
 from ..times import MINUTE
 
 # AWS starts to end a block's instances 30 minutes before the block itself ends.
-BLOCK_DRAIN = 40 * MINUTE
+_BLOCK_TERMINATION = 30 * MINUTE
+BLOCK_DRAIN = _BLOCK_TERMINATION + 10 * MINUTE
+_SPOT_NOTICE = 2 * MINUTE
 
 
 @dataclass
@@ -23,7 +25,7 @@ class PersistedState:
 
     idle_since: dict[str, float] = field(default_factory=dict)
     interrupted_at: dict[str, float] = field(default_factory=dict)
-    """By instance id: when its spot interruption notice arrived."""
+    """By instance id: when AWS sent its spot interruption notice."""
     failed_launches: dict[str, tuple[float, str]] = field(default_factory=dict)
     """By pool: the time and message of its last failed launch."""
     block_ends: dict[str, float] = field(default_factory=dict)
@@ -84,6 +86,14 @@ class Snapshot:
 
     def interrupted(self, node: Node) -> bool:
         return node.spot_notice or node.instance_id in self.persisted.interrupted_at
+
+    def taken_at(self, node: Node) -> float | None:
+        """Returns when AWS terminates the node, if that is known."""
+        if self.interrupted(node):
+            # A taint has no time, and may be as old as the last scheduled pass.
+            return self.persisted.interrupted_at.get(node.instance_id, self.now - MINUTE) + _SPOT_NOTICE
+        ends = self.persisted.block_ends.get(node.block or "")
+        return ends - _BLOCK_TERMINATION if ends else None
 
     def is_initialized(self, node: Node) -> bool:
         return node.ready and bool(node.units) and not node.awaits_efa(self.now)

@@ -46,7 +46,7 @@ def additions(snapshot: Snapshot, capacity: Capacity) -> list[tuple[str, NodeCap
         missing = target - sum(len(host.warm) for host in hosts)
         eligible = filter(_allows_warm, hosts)
         for host in sorted(eligible, key=lambda host: (host.profiling, host.usable_until is not None, host.empty)):
-            count = max(0, min(missing, host.empty))
+            count = max(0, min(missing, host.empty - host.saving))
             added += [(gpu_type, host)] * count
             missing -= count
     return added

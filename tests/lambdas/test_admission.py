@@ -60,11 +60,14 @@ def test_a_freed_gpu_goes_to_the_next_without_a_tick(region):
     world.run_wakes()
     assert world.status(holder, first, second) == "cancelled preparing queued"
 
-    world.machines.run_pods()
-    delay, body = world.delayed[-1]
-    world.send(body, user="reconciler")
-    world.run_wakes()
-    assert (delay, world.status(first)) == (1, "active")
+    delays = []
+    for _ in ("the holder's pod confirms its notice", "it ends, and the next one starts"):
+        world.machines.run_pods()
+        delay, body = world.delayed[-1]
+        delays.append(delay)
+        world.send(body, user="reconciler")
+        world.run_wakes()
+    assert (delays, world.status(first)) == ([1, 1], "active")
 
 
 def test_overtaking_stops_once_a_request_has_waited_long(region):
@@ -174,6 +177,7 @@ def test_a_group_starts_together_in_one_zone_or_not_at_all(region):
     assert queue_status(world, ids[1]) == (1, 120, "Waiting for 2 whole h100 machines in one zone")
 
     world.cancel(blocker, "bob")
+    world.machines.remove(world.row(blocker)["pod_name"])
     world.run_wakes()
     world.machines.run_pods(ready=False)
     world.machines.set_status(

@@ -552,7 +552,8 @@ def test_a_cancelled_start_leaves_no_volume_and_takes_no_snapshot(world):
     invariants.everything_owned_or_removed(world)
 
 
-def test_the_listing_is_escaped_and_a_pod_that_logs_none_times_out(world):
+@pytest.mark.parametrize(("log", "seconds"), [("no listing", 150), ('{"event": "stopped"}', 0)])
+def test_the_listing_is_escaped_and_a_pod_that_logs_none_still_goes(world, log, seconds):
     use(world, "[/bold]\x1b[2J")
     before = disks(world)["work"]
     assert (world.storage.objects[before["latest_snapshot_content_s3"]], before["disk_size"]) == (
@@ -560,10 +561,10 @@ def test_the_listing_is_escaped_and_a_pod_that_logs_none_times_out(world):
         "1G",
     )
 
-    world.log_of = lambda _: "no listing"
+    world.log_of = lambda _: log
     world.cancel(reserve(world))
     step(world)
-    world.time += 21
+    world.time += seconds
     rest(world)
     assert (world.machines.pods(), disks(world)["work"]["snapshot_count"]) == ([], 2)
 

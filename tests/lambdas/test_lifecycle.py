@@ -203,7 +203,9 @@ def test_an_unreadable_row_stops_nothing_else_and_keeps_its_pod(world):
     world.db.put_item(TableName=TABLE, Item=item | {"expires_at": {"S": "soon"}})
     world.time += 3 * HOUR
 
-    assert [run.errors for run in world.tick()] == [[f"read {broken}"]]
+    for _ in range(2):
+        assert [run.errors for run in world.tick()] == [[f"read {broken}"]]
+        world.machines.run_pods()
     assert (world.status(sound), list(world.owned())) == ("expired", [world.row(broken)["pod_name"]])
 
 

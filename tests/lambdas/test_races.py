@@ -179,6 +179,6 @@ def test_an_extension_that_races_the_expiry_is_kept_or_refused(real_region):
             does[outer]()
             if not world.clear_injection(outer):
                 break
-            world.run_wakes()
+            world.settle()
             outcomes.add((world.row(key)["expires_at"] != deadline, world.status(key), len(world.owned())))
     assert outcomes == {(True, "active", 1), (False, "expired", 0)}

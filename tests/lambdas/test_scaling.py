@@ -174,8 +174,9 @@ def test_a_pod_that_never_finishes_stopping_does_not_keep_its_node_for_ever(regi
     world.boot()
     if kubelet == "dead":
         world.kubernetes("PATCH", f"{NODES}/h100-001/status", {}, {"status": {"conditions": []}})
+    world.machines.saving.update(world.owned())
     world.cancel(first)
-    world.tick()
+    world.settle()
     world.time += 5 * 60
     second = world.request(gpu_count=8)
     world.send(second)
@@ -271,7 +272,7 @@ def test_a_node_left_cordoned_by_a_killed_pass_is_uncordoned_for_a_request(regio
 
 
 @pytest.mark.parametrize("notice", ["taint", "event"])
-def test_a_spot_interruption_warns_then_fails_with_the_reason(region, notice):
+def test_a_spot_interruption_fails_with_the_reason_and_its_node_takes_no_more_work(region, notice):
     world = region(spot(max_size=2))
     key = world.reserve(spot=True)
     world.boot()
@@ -280,7 +281,7 @@ def test_a_spot_interruption_warns_then_fails_with_the_reason(region, notice):
         taint = {"key": "aws-node-termination-handler/spot-itn", "effect": "NoSchedule"}
         world.kubernetes("PATCH", f"{NODES}/h100-001", {}, {"spec": {"taints": [taint]}})
     world.tick({"detail": {"instance-id": instance}} if notice == "event" else {})
-    assert "Save your work now" in world.desired(key).warning
+    assert world.desired(key).ending.deadline == int(world.time) + {"taint": 30, "event": 90}[notice]
     assert world.status(world.reserve(spot=True)) == "queued"
 
     world.machines.terminate(instance)

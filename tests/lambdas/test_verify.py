@@ -5,6 +5,7 @@ import pytest
 from gpufleet.spec import tables, verify
 from gpufleet.spec.settings import Members
 
+from .harness import homes
 from .harness.world import VERIFY_RUN, key_of, pool
 
 ADMIN = {"user": "root", "role": "infra-admin"}
@@ -99,7 +100,7 @@ def test_it_starts_a_node_only_if_asked(region, scale_up, status):
 
 
 def test_a_lapsed_run_loses_its_reservations_disks_and_snapshots_and_a_live_one_does_not(region):
-    world, other = region(pool("h100", 1)), "f" * 16
+    world, other = homes.with_agents(region(pool("h100", 1))), "f" * 16
 
     def minutes(count, *runs):
         for _ in range(count):

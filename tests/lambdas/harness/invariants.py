@@ -28,6 +28,10 @@ def no_two_owners(world):
 
     asked = Counter()
     for pod in (world.warm() | world.owned()).values():
+        if desired_of(pod) and desired_of(pod).ending:
+            # kube-scheduler makes the next pod wait for it, as for one that has been deleted.
+            assert rows[desired_of(pod).reservation_id]["status"] in FINAL
+            continue
         resource = catalogue.resource_of(pod["metadata"]["labels"][names.POD_TYPE_LABEL])
         asked[target_of(pod), resource] += int(pod["spec"]["containers"][0]["resources"]["limits"].get(resource, 1))
     nodes = {node["metadata"]["name"]: node["status"] for node in world.kubernetes("GET", NODES, {})["items"]}

@@ -78,8 +78,8 @@ class FakeKubernetes:
         meta = found["metadata"]
         if any(meta[key] != value for key, value in options.get("preconditions", {}).items()):
             raise KubernetesError(409, "precondition failed")
-        grace = options.get("gracePeriodSeconds", 30) if found["spec"].get("nodeName") else 0
-        if grace:
+        grace = options.get("gracePeriodSeconds", found["spec"].get("terminationGracePeriodSeconds", 30))
+        if grace and found["spec"].get("nodeName"):
             meta.setdefault("deletionTimestamp", iso(self._now() + grace))
             return self._store(kept, found)
         for name, service in list(self._objects["services"].items()):

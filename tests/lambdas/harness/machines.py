@@ -70,6 +70,8 @@ class Machines:
         """By pod: the desired state that its agent has read."""
         self.losing = set()
         """The pods whose next change the kubelet loses."""
+        self.saving = set()
+        """The pods that keep running after they are deleted."""
         self._seen = {}
         self._failures = {}
 
@@ -130,12 +132,15 @@ class Machines:
         for pod in pods:
             name, spec = pod["metadata"]["name"], pod["spec"]
             if "deletionTimestamp" in pod["metadata"]:
-                self.remove(name)
+                if name in self.saving:
+                    used[spec["nodeName"]] += _requests(pod)
+                else:
+                    self.remove(name)
                 continue
             node = target_of(pod)
             if node not in nodes or pod.get("status", {}).get("phase") == "Failed":
                 continue
-            wanted = Counter({k: quantity(v) for k, v in spec["containers"][0]["resources"]["requests"].items()})
+            wanted = _requests(pod)
             if "nodeName" not in spec:
                 room = nodes[node]["status"]["allocatable"]
                 full = any(used[node][key] + amount > quantity(room.get(key, "0")) for key, amount in wanted.items())
@@ -211,6 +216,10 @@ class Machines:
         ]
         sizes = {"MinSize": pool.min_size, "MaxSize": pool.max_size, "DesiredCapacity": self.desired[pool.name]}
         return {"AutoScalingGroupName": name, "Instances": instances, **sizes}
+
+
+def _requests(pod):
+    return Counter({k: quantity(v) for k, v in pod["spec"]["containers"][0]["resources"]["requests"].items()})
 
 
 def target_of(pod):

@@ -362,7 +362,9 @@ class World:
             if not path.endswith("/log"):
                 return send()
             pod = path.split("/")[-2]
-            return self.machines.confirmation(pod) + (self.log_of(pod) or send())
+            confirmation = self.machines.confirmation(pod)
+            # A real API server with no kubelet has no logs.
+            return confirmation + (self.log_of(pod) or ("" if confirmation else send()))
 
         return self._remote(function, "kubernetes", f"{needed[1]} {needed[0]}", KubernetesError(0, "timed out"), make)
 

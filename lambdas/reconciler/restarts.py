@@ -1,0 +1,66 @@
+"""Replaces the pods that a reboot has ended. Each reservation stays active, and keeps its GPUs, disk and expiry.
+
+A kubelet that starts before its device plugin rejects its own GPU pods, and never runs a rejected pod again.
+"""
+
+from dataclasses import replace
+
+from ..api import access
+from ..pods import custom, isolation, template
+from ..pods.objects import Pod
+from ..reservations.record import Reservation, Status
+from ..scheduling import lifecycle
+from .reconcile_pass import ReconcilePass, describe_action
+
+
+def advance(run: ReconcilePass) -> None:
+    def due(row: Reservation) -> bool:
+        return bool(row.restarting_at) or lifecycle.needs_restart(row, run.snapshot.pod_of(row))
+
+    groups = [group for group in run.snapshot.groups_in(Status.ACTIVE) if any(map(due, group))]
+
+    def restart(group: list[Reservation]) -> None:
+        for row in filter(due, group):
+            _restart(run, row, [run.snapshot.rows[member.reservation_id] for member in group])
+
+    run.attempt_each(describe_action("restart"), restart, groups)
+    run.requeue_soon |= bool(groups)
+
+
+def _restart(run: ReconcilePass, row: Reservation, group: list[Reservation]) -> None:
+    snapshot = run.snapshot
+    pod, node = snapshot.pod_of(row), snapshot.node_of(row)
+    if not row.restarting_at:
+        # The home is no longer new, so it must not be reset or overwritten.
+        marked = replace(row, restarting_at=snapshot.now, recreate_env=False, disk_restored=bool(row.disk_name))
+        (row,) = run.save([(row, replace(marked, current_detailed_status="Its machine restarted. Starting again"))])
+    if pod is None:
+        if node and snapshot.is_initialized(node) and node.units.get(row.gpu_type, 0) >= row.units:
+            # The name is reused, since SSH configurations and the group's other pods have it.
+            name, desired = row.pod_name or "", access.desired_state(row, group)
+            manifest = template.dev_pod(
+                name, row.gpu_type, row.units, node, row.usable_until, snapshot.settings, desired
+            )
+            run.record_pod(run.context.cluster.create(custom.customize_pod(manifest, row)))
+    elif pod.deletion_timestamp is None and pod.finished:
+        run.delete(pod)
+    elif pod.deletion_timestamp is None and pod.ready:
+        _finish(run, row, pod, group)
+
+
+def _finish(run: ReconcilePass, row: Reservation, pod: Pod, group: list[Reservation]) -> None:
+    if row.is_multinode:
+        pods = [each for member in group if (each := run.snapshot.pod_of(member))]
+        run.context.cluster.ensure_network_policy(isolation.group_policy(pods))
+        run.context.cluster.ensure_service(template.headless_service(pod))
+    kept = f"The disk {row.disk_name} is as it was, but" if row.disk_name else "Its home,"
+    restarted = replace(
+        row,
+        restarting_at=None,
+        restarted_at=row.restarting_at,
+        pod_uid=pod.uid,
+        pod_ip=pod.ip,
+        reports=None,
+        current_detailed_status=f"Started again after its machine restarted. {kept} /workspace and /tmp are empty",
+    )
+    run.save([(row, restarted)])

@@ -1,0 +1,64 @@
+"""Stops the pods that no started reservation owns: first the notice, then time to save, then the deletion.
+
+The notice cannot follow the deletion, because a kubelet no longer updates the volumes of a pod that it is stopping.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from ...spec import names, podstate
+from ..pods.objects import Pod
+from ..reservations.record import STARTED, Reservation
+from ..scheduling import notices
+from . import homes
+from .reconcile_pass import ReconcilePass
+
+# After this, the kubelet's SIGTERM has to stand in for the notice.
+_DELIVERY_TIMEOUT = 20
+
+
+def stop_orphaned_pods(run: ReconcilePass) -> None:
+    orphans = [pod for pod in run.snapshot.pods.values() if _is_orphaned(run, pod)]
+    run.attempt_each(lambda pod: f"remove {pod.name} of {pod.reservation_id}", partial(_stop, run), orphans)
+    # Its GPUs and its disk are handed on within seconds of its last job's end.
+    ending = (pod for pod in run.snapshot.pods.values() if pod.state == names.OWNED_POD)
+    run.requeue_soon |= any((pod.stop_deadline or 0) > run.snapshot.now for pod in ending)
+
+
+def _is_orphaned(run: ReconcilePass, pod: Pod) -> bool:
+    if pod.state != names.OWNED_POD or pod.deletion_timestamp is not None or pod.reservation_id in run.unreadable:
+        return False
+    row = run.snapshot.rows.get(pod.reservation_id or "")
+    # A direct claim sets `pod_name` only when it becomes active.
+    return row is None or row.status not in STARTED or row.pod_name not in (pod.name, None)
+
+
+def _stop(run: ReconcilePass, pod: Pod) -> None:
+    snapshot = run.snapshot
+    row, node = snapshot.rows.get(pod.reservation_id or ""), snapshot.nodes.get(pod.node or "")
+    was_used = row and row.launched_at and row.reservation_ended and row.pod_name == pod.name and not row.inherited
+    if not (row and was_used and node and node.ready and pod.scheduled) or pod.finished:
+        run.delete(pod)
+    elif row.preserve_entrypoint:
+        # It has no agent, and its command is what the kubelet signals.
+        seconds = math.ceil(notices.ending(row, pod, snapshot).deadline - snapshot.now)
+        run.delete(pod, max(1, seconds) if pod.gives_grace else None)
+    elif pod.ending:
+        _delete_if_told(run, row, pod, pod.ending)
+    elif (pod.gives_grace or row.disk_name) and (desired := podstate.DesiredState.from_json(pod.desired)):
+        desired = replace(desired, keys=(), closing=True, ending=notices.ending(row, pod, snapshot))
+        run.record_pod(run.context.cluster.set_desired_state(pod, desired))
+    else:
+        run.delete(pod)
+
+
+def _delete_if_told(run: ReconcilePass, row: Reservation, pod: Pod, ending: podstate.Ending) -> None:
+    """A deleted pod runs until its jobs have ended, but takes its log with it, so one with a disk is listed first."""
+    now = run.snapshot.now
+    left = math.ceil(ending.deadline + podstate.WRAP_UP_SECONDS - now)
+    if pod.gives_grace and pod.unconfirmed_since:
+        if now - pod.unconfirmed_since > _DELIVERY_TIMEOUT:
+            run.delete(pod)
+    elif not row.disk_name or homes.collect_listing(run, row, pod) or left <= 0:
+        run.delete(pod, max(left, podstate.WRAP_UP_SECONDS))
