@@ -1,5 +1,6 @@
 """EBS. moto's volumes store no data and attach in any zone. Here each volume and snapshot is a folder of files."""
 
+import copy
 import shutil
 import subprocess
 from pathlib import Path
@@ -32,6 +33,16 @@ class Ebs:
     def create_snapshot(self, call: Call) -> Json:
         created = call.forward()
         self._copy(call["VolumeId"], created["SnapshotId"])
+        return created
+
+    @handles("ec2", "CopySnapshot")
+    def copy_snapshot(self, call: Call) -> Json:
+        """moto gives a copy its source's volume id, and EC2 a placeholder."""
+        created = call.forward()
+        snapshot = call.backend("ec2").get_snapshot(created["SnapshotId"])
+        snapshot.volume = copy.copy(snapshot.volume)
+        snapshot.volume.id = "vol-ffffffff"
+        self._copy(call["SourceSnapshotId"], created["SnapshotId"])
         return created
 
     @handles("ec2", "AttachVolume")

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import re
+import shutil
 import sys
 import time
 import uuid
@@ -32,6 +33,7 @@ P, PODS = "pytorch-gpu-dev", "/api/v1/namespaces/gpu-dev/pods"
 USERS = "arn:aws:iam::123456789012:role/researcher"
 LIVE, HISTORY = "0ddba11a-0000-4000-8000-000000000001", "0ddba11b-0000-4000-8000-000000000002"
 BACK = r"aws_(lambda|cloudwatch_event|sqs_queue|autoscaling_group)|aws_dynamodb_table.ssh"
+OLD_HOME = Path(__file__).parents[1] / "images/agent/old_home"
 TABLES = ("reservations", "disks", "ssh-domain-mappings")
 
 
@@ -80,6 +82,25 @@ class Move:
         self.put("reservations", reservation_id=HISTORY, status="expired", **row)
         self.put("disks", user_id="ann", disk_name="work", size_gb=1024, in_use=False, snapshot_count=2)
         self.put("ssh-domain-mappings", domain_name="otter", target_port=30022, expires_at=int(time.time()) + 7200)
+        self.save_disk()
+
+    def save_disk(self):
+        """Two saves of an old home, and then a scanner's copy of the first."""
+        ec2 = self.aws("ec2")
+        tags = [{"Key": "gpu-dev-user", "Value": "ann"}, {"Key": "disk_name", "Value": "work"}]
+        tagged = {"TagSpecifications": [{"ResourceType": "snapshot", "Tags": tags}]}
+        volume = ec2.create_volume(AvailabilityZone=f"{old.REGION}a", Size=1024)["VolumeId"]
+        (home := self.box.state.root / "ebs" / volume).mkdir(parents=True)
+        for name in ("shell_env", "bashrc", "zshenv"):
+            shutil.copy(OLD_HOME / name, home / f".{name}")
+        shutil.copy(OLD_HOME / "rc_ext", home / ".bashrc_ext")
+        saves = []
+        for day in ("monday", "friday"):
+            (home / "notes").write_text(day)
+            saves.append(ec2.create_snapshot(VolumeId=volume, **tagged)["SnapshotId"])
+            time.sleep(1)  # moto's times are whole seconds.
+        ec2.copy_snapshot(SourceRegion=old.REGION, SourceSnapshotId=saves[0], **tagged)
+        ec2.delete_volume(VolumeId=volume)
 
 
 @pytest.fixture(scope="module")
@@ -231,6 +252,16 @@ def test_the_old_control_plane_had_stopped_before_the_new_one_began(moved):
     assert [each.get("ReservedConcurrentExecutions") for each in limits] == [0, 0, None]
     role = {"RoleName": f"{P}-prod-reservation-expiry-role", "PolicyName": "gpufleet-cut-over"}
     assert moved.aws("iam").get_role_policy(**role)["PolicyDocument"]["Statement"][0]["Effect"] == "Deny"
+
+
+def test_an_old_disk_opens_at_its_last_save_and_its_shell_describes_the_new_pod(moved, person):
+    ann = person(moved.box, "ann")
+    (row,) = ann.reserve("-t t4 -g 1 --disk work")
+    assert row["status"] == "active", ann.output
+    said = ann.ssh(row, "echo $(cat notes) $GPU_DEV_RESERVATION_ID ${MASTER_ADDR-unset} $MINE")
+    assert said.splitlines()[-1] == f"friday {row['reservation_id']} unset kept"
+    ann.cli(f"cancel {row['reservation_id'][:8]}")
+    moved.eventually(lambda: [each["snapshot_count"]["N"] for each in moved.rows("disks")] == ["3"])
 
 
 def test_an_old_node_serves_the_client_and_the_way_back_ends_no_node(moved, person):
