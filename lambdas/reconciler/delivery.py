@@ -9,9 +9,10 @@ from functools import partial
 from ...spec import podstate
 from ..pods import agent_log
 from ..pods.objects import Pod
+from ..reservations.record import Status
 from .reconcile_pass import ReconcilePass
 
-# By then the kubelet has looked again by itself. An agent from an earlier release never confirms.
+# By then the kubelet has looked again by itself.
 _FOLLOW_UP_SECONDS = 90
 
 
@@ -20,8 +21,10 @@ def confirm(run: ReconcilePass) -> None:
 
 
 def follow_up(run: ReconcilePass) -> None:
-    recent = run.snapshot.now - _FOLLOW_UP_SECONDS
-    run.requeue_soon |= any((pod.unconfirmed_since or 0) > recent for pod in _pending(run))
+    run.requeue_soon |= any(_is_recent(run, pod) for pod in _pending(run))
+    # A claim wakes the reconciler before it patches its pod, so this pass may have listed the pod too early.
+    pods = (run.snapshot.pod_of(row) for row in run.snapshot.rows.values() if row.status is Status.ACTIVE)
+    run.requeue_soon |= any(pod and pod.warm for pod in pods)
 
 
 def _pending(run: ReconcilePass) -> list[Pod]:
@@ -33,7 +36,13 @@ def _pending(run: ReconcilePass) -> list[Pod]:
 def _confirm(run: ReconcilePass, pod: Pod) -> None:
     cluster, row = run.context.cluster, run.snapshot.rows.get(pod.reservation_id or "")
     has_agent = not (row and row.preserve_entrypoint)
-    run.record_pod(cluster.write_again(pod) if has_agent and not _is_applied(run, pod) else cluster.confirm(pod))
+    # The agent of a pod that gives no grace is from an earlier release, and never confirms.
+    awaited = has_agent and (pod.gives_grace or _is_recent(run, pod))
+    run.record_pod(cluster.write_again(pod) if awaited and not _is_applied(run, pod) else cluster.confirm(pod))
+
+
+def _is_recent(run: ReconcilePass, pod: Pod) -> bool:
+    return run.snapshot.now - (pod.unconfirmed_since or 0) < _FOLLOW_UP_SECONDS
 
 
 def _is_applied(run: ReconcilePass, pod: Pod) -> bool:

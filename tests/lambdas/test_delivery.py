@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -5,8 +6,8 @@ import pytest
 from gpufleet.lambdas.pods.objects import UNCONFIRMED_ANNOTATION
 from gpufleet.spec import podstate
 
-from .harness.machines import NODES
-from .harness.world import key_of, pool
+from .harness.machines import NODES, PODS
+from .harness.world import RECONCILER, key_of, pool
 
 
 @pytest.fixture
@@ -83,3 +84,42 @@ def test_no_pass_waits_for_the_log_of_an_unreachable_node(world):
     world.run_wakes()
 
     assert "get pods/log" not in {call.name for call in world.calls}
+
+
+def test_a_pod_from_an_earlier_release_is_left_alone_once_its_kubelet_has_looked_again(world):
+    (pod,) = world.warm()
+    (main,) = world.warm()[pod]["spec"]["containers"]
+    main["env"] = [each for each in main["env"] if each["name"] != podstate.GRACE_VARIABLE]
+    world.kubernetes("PATCH", f"{PODS}/{pod}", {}, {"spec": {"containers": [main]}})
+    world.machines.confirmation = lambda _pod: ""
+    world.machines.losing.add(pod)
+    world.post(world.request())
+    world.settle()
+    follow_up(world)
+    follow_up(world)
+    assert delivered(world, pod).keys == (key_of("ann"),)
+    world.wait(minutes=2)
+
+    world.calls.clear()
+    world.wait(minutes=1)
+
+    assert not {"patch pods", "get pods/log"} & {call.name for call in world.calls}
+
+
+def test_a_pass_that_lists_the_pods_just_before_the_claim_that_woke_it_looks_again(region):
+    """The wake-up is sent beside the claim's patch, so no other follows."""
+    straddled = 0
+    for call in itertools.count(1):
+        # On a full node, no new warm pod causes a further pass.
+        world = region(pool("h100", 1), warm={"h100": 8})
+        message = world.request()
+        world.delayed.clear()
+        world.inject(RECONCILER, call, lambda world=world, message=message: world.post(message))
+
+        (run,) = world.tick({"ids": [message["reservation_id"]]})
+
+        if not (row := run.snapshot.rows.get(message["reservation_id"])):
+            break
+        straddled += run.snapshot.pod_of(row).warm
+        assert world.delayed
+    assert straddled
