@@ -43,8 +43,8 @@ def _seeding_containers(main: Object, own_command: bool) -> list[Object]:
     seeded = [{"name": mounts[path], "mountPath": podstate.SEED_DIR + path} for path in podstate.SEEDED_DIRS]
     common = {
         "image": main["image"],
-        # A CUDA image asks for every GPU of the node.
-        "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+        # A CUDA image asks for every GPU of the node. With none, a preloaded library that needs the driver is fatal.
+        "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}, {"name": "LD_PRELOAD", "value": ""}],
         "resources": {key: {name: size[name] for name in ("cpu", "memory")} for key, size in main["resources"].items()},
     }
     agent = podstate.AGENT_COMMAND[0]

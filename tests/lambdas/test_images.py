@@ -87,7 +87,8 @@ def test_no_container_of_a_cuda_image_gets_gpus_that_it_did_not_reserve(world):
     row = world.row(world.reserve(dockerimage="nvidia/cuda"))
     spec = world.owned()[row["pod_name"]]["spec"]
     early = [each for each in spec["initContainers"] if each["image"] == "nvidia/cuda"]
-    assert [each["env"] for each in early] == [[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]] * 2
+    variables = [{variable["name"]: variable["value"] for variable in each["env"]} for each in early]
+    assert variables == [{"NVIDIA_VISIBLE_DEVICES": "void", "LD_PRELOAD": ""}] * 2
     assert early[0]["imagePullPolicy"] == "Always"
 
 
