@@ -22,7 +22,8 @@ class Handler(BaseHTTPRequestHandler):
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if path == "/v1/credentials" and authorization == TOKEN:
             status, body = 200, json.dumps(CREDENTIALS).encode()
-        elif "Credential=POD/" not in authorization or path.count("/") < 2:  # The role may not create a bucket.
+        # The role may neither create a bucket nor set an ACL.
+        elif "Credential=POD/" not in authorization or path.count("/") < 2 or "x-amz-acl" in self.headers:
             status, body = 403, b""
         else:
             if self.command == "PUT":

@@ -63,7 +63,7 @@ def test_the_editors_edit_a_file(ann):
 
 def test_rclone_and_aws_reach_s3_with_pod_identity(ann):
     # This name cannot be a host's, so the clients put it in the path.
-    copies = "seq 9999 >up; rclone copyto up aws:a_bucket/key; aws s3 cp --quiet s3://a_bucket/key down; tail -n 1 down"
+    copies = "seq 9999 >up; aws s3 cp --quiet up s3://a_bucket/key; rclone copyto aws:a_bucket/key down; tail -n 1 down"
     server = Path(__file__).with_name("fake_s3.py").read_text()
     assert ann.ssh(f"python - {shlex.quote(copies)}", stdin=server) == "9999"
 
