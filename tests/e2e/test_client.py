@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -71,7 +72,8 @@ def test_a_warm_pod_is_claimed_used_extended_shared_and_cancelled(fleet, user, e
     assert (row["status"], row["direct_claim"], row["pod_name"] in warm) == ("active", True, True), ann.output
     assert ann.ssh(row, "echo $((6 * 7))").split()[-1] == "42"
     assert "Permission denied" in bob.ssh(row, "true")
-    assert short in ann.cli("list")
+    assert row["warm_claimed"]
+    assert re.search(rf"{short}.* {version('gpufleet')} ", ann.cli("list --details"))
     assert row["pod_name"] in ann.cli(f"show {short}")
     assert re.search(r"H100.*\d+", ann.cli("avail"), re.IGNORECASE)
 
@@ -90,10 +92,11 @@ def test_a_warm_pod_is_claimed_used_extended_shared_and_cancelled(fleet, user, e
     assert ann.row(row)["status"] == "cancelled"
 
 
-def test_a_cold_pod_gets_its_share_of_the_node(fleet, user):
+def test_a_cold_pod_gets_its_share_of_the_node_and_a_trace_of_its_start(fleet, user):
     ann = user("ann")
-    (row,) = ann.reserve("-t h200 -g 4 --no-persist")
+    (row,) = ann.reserve("-t h200 -g 4 --no-persist --trace")
     assert (row["status"], row["warm_start"]) == ("active", False), ann.output
+    assert re.search(r"(?s)Timing Trace.*Sent.*Received.*Admitted.*Pod ready.*Active.*TOTAL", ann.output), ann.output
     assert pods(fleet)[row["pod_name"]]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "4"
     assert ann.ssh(row, "echo $((6 * 7))").split()[-1] == "42"
 
@@ -103,6 +106,26 @@ def test_a_refusal_says_why(user):
     (row,) = ann.reserve("-t b300 -g 1 --no-persist")
     assert row["status"] == "failed"
     assert "in us-east-2. It has: " in ann.output
+
+
+@pytest.mark.parametrize(
+    ("region", "command", "status", "cause"),
+    [
+        (HOME, "submit --gpu-type h100 --ref pr/7 --no-build -- true", 1, "Nothing was staged"),
+        (HOME, "repro --gpu-type h100 --no-connect pr/7 test.py", 125, "Nothing was staged"),
+        (SPOT, "submit --gpu-type h100 --spot --ref pr/7 --no-build -- true", 1, "needs a build cache"),
+        (SPOT, "repro --gpu-type h100 --no-connect pr/7 test.py", 125, "h100 is spot here"),
+    ],
+    ids=["submit, no tree", "repro, no tree", "submit, no cache", "repro, refused"],
+)
+def test_a_job_without_its_source_runs_nothing_and_fails(user, region, command, status, cause):
+    """The sandbox has no PyTorch, so the home region's build cache has no tree, and its pods cannot clone one."""
+    ann = user(f"ann-{region}-{status}-")
+    ann.environment |= {"AWS_REGION": region}
+    job = ann.start(ann.client / "gpu-dev", *command.split())
+    output = ann.finish(job)
+    assert (job.returncode, cause in output, "Running on" in output) == (status, True, False), output
+    assert [row["status"] for row in ann.rows(region)] == ["failed"]
 
 
 def test_a_freed_mig_slice_goes_to_the_next_in_the_queue(fleet, user, eventually):
@@ -155,6 +178,15 @@ def test_a_teammate_needs_only_the_set_up_script(user, tmp_path):
     ann.run("sh", tmp_path / "setup.sh", ann.name)
     (row,) = ann.reserve("-t h100 -g 1 --spot --no-persist", "us-west-2")
     assert row["status"] == "active", ann.output
+
+
+def test_the_manual_gets_an_enterprise_user_past_the_clients_check_of_github_com(user, root):
+    ann = user("ann")
+    ann.environment["GPUFLEET_SANDBOX_LOGIN"] = "someone-else"
+    assert (ann.reserve("-t cpu-x86"), "SSH key validation failed" in ann.output) == ([], True)
+    (recipe,) = re.findall(r"^echo .*ssh-validation-cache.json$", (root / "docs/ssh.md").read_text(), re.M)
+    ann.run("sh", "-c", recipe.replace("octocat", ann.name))
+    assert [row["status"] for row in ann.reserve("-t cpu-x86")] == ["active"], ann.output
 
 
 def test_the_sdk_does_the_same(user, client, eventually):
