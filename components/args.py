@@ -395,7 +395,7 @@ class MembersArgs(TypedDict, total=False):
     team: str | None
     """The team in the organisation whose members alone may make reservations. Requires `tokenSecret`."""
     token_secret: str | Output[str] | None
-    """The ARN of a Secrets Manager secret with a `read:org` GitHub token. Without it, only public members count."""
+    """The ARN of a Secrets Manager secret with a `read:org` GitHub token, to see private members and their keys."""
 
 
 class RunnerSetArgs(TypedDict, total=False):

@@ -63,7 +63,7 @@ def fetch_keys(context: Context, login: str) -> tuple[str, ...]:
 def pod_key(context: Context, row: Reservation) -> str | None:
     """Returns the key of the pod whose client asked for the reservation, if that pod has one."""
     report = agent_log.reports(context.cluster, row.made_in).get(isolation.CLIENT_KEY_TOPIC) if row.made_in else None
-    return report and parse_key(report.message)
+    return parse_key(report.message) if report else None
 
 
 def with_keys(row: Reservation, keys: tuple[str, ...], now: float) -> Reservation:

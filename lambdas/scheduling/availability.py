@@ -49,8 +49,8 @@ def _row(gpu_type: str, hosts: list[NodeCapacity], queued: int, snapshot: Snapsh
         "queued": queued,
         "maintenance": maintenance is not None,
     }
-    if host := snapshot.settings.gateway_host:
-        row[gateway.ROUTE_ATTRIBUTE] = gateway.route(host, snapshot.settings.gateway_port)
+    if address := snapshot.settings.gateway_host:
+        row[gateway.ROUTE_ATTRIBUTE] = gateway.route(address, snapshot.settings.gateway_port)
     if maintenance:
         row["maintenance_reason"] = escaped(maintenance.reason)
     if spot := next((pool.instance_type for pool in pools if pool.market is Market.SPOT), None):

@@ -229,7 +229,7 @@ class MembersConfig(Model):
     team: v.GithubName | None = None
     """The team in the organisation whose members alone may make reservations. Requires `tokenSecret`."""
     token_secret: v.SecretArn | None = None
-    """The ARN of a Secrets Manager secret with a `read:org` GitHub token. Without it, only public members count."""
+    """The ARN of a Secrets Manager secret with a `read:org` GitHub token, to see private members and their keys."""
 
 
 class FleetConfig(Model):
