@@ -24,6 +24,9 @@ def collect(run: ReconcilePass) -> None:
         pod, now = run.snapshot.pod_of(row), run.snapshot.now
         if row.status is not Status.ACTIVE or row.inherited or not pod or pod.reservation_id != row.reservation_id:
             return False
+        # Its pods turn unready with it, which looks like a signal, and reading their logs would time out.
+        if (node := run.snapshot.node_of(row)) and not node.ready:
+            return False
         return _report_expected(row, pod, now) or _with_jupyter_request(row, now) != row
 
     def update(row: Reservation) -> None:

@@ -227,6 +227,19 @@ def test_users_on_a_node_that_is_not_ready_are_told_until_it_is_back_or_given_up
     assert world.row(key)["failure_reason"].endswith("h100-001, has been out of service since 2027-01-15 08:02 UTC.")
 
 
+def test_a_node_that_is_not_ready_is_asked_for_no_log_since_each_call_would_time_out(region):
+    world, asked = region(pool("h100", 1)), []
+    key = world.reserve()
+    world.time += MINUTE
+    set_ready(world, "h100-001", "Unknown")
+    unready = {"type": "Ready", "status": "False", "lastTransitionTime": iso(world.time)}
+    world.machines.set_status(world.row(key)["pod_name"], conditions=[unready])
+    world.log_of = asked.append
+    world.settle()
+
+    assert (world.status(key), asked) == ("active", [])
+
+
 def reboot(world, node, message=REJECTED):
     """The node is left not ready."""
     set_ready(world, node, "False")
