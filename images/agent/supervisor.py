@@ -66,7 +66,7 @@ class Supervisor:
             readable = status[0] != _BAD_STATE_EVENT
             self._state = state if readable else self._state
             if self._told_to_stop or (state and state.closing):
-                return self._state and (self._state.ending or notice.unannounced())
+                return (self._state.ending or notice.unannounced()) if self._state else None
             for child in self._children if readable else ():
                 with _catch_errors(child):
                     child.reconcile(state, self._reports.remove)

@@ -81,7 +81,7 @@ class Pod:
         """The notice that it has been sent."""
         with suppress(AttributeError, KeyError, TypeError, ValueError):
             desired = podstate.DesiredState.from_json(self.desired) if self.state == names.OWNED_POD else None
-            return desired and desired.ending
+            return desired.ending if desired else None
         return None
 
     @property

@@ -37,8 +37,8 @@ _GPU_FAULT = (
 class End(NamedTuple):
     status: Status
     message: str
-    reason: EndReason | None = None
-    """What the pod's programs are told, if the status does not say it."""
+    reason: str | None = None
+    """The `EndReason` that the pod's programs are told, if the status does not say it."""
 
 
 def end_reason(row: Reservation, snapshot: Snapshot) -> End | None:
