@@ -27,8 +27,8 @@ def train(name, seconds, helper=None):
         print(name, "is saving", flush=True)
         time.sleep(0.1)
     assert helper is None or helper.is_alive(), "its data loader was killed"
+    Path(f"{name}.saved").write_text(json.dumps({**notices[0], "job": name, "signals": len(notices)}))
     print(name, "has saved", flush=True)
-    Path(f"{name}.saved").write_text(json.dumps({**notices[0], "signals": len(notices), "at": time.time()}))
 
 
 def load_data():

@@ -5,8 +5,9 @@ import re
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,6 +27,7 @@ from .harness.waiting import until
 REASONS = ("expired", "cancelled", "idle", "spot", "capacity-block", "stopped")
 JOBS = ("tmux", "terminal", "notebook", "nohup")
 SAVE_SECONDS = 20
+BLOCK = "cr-1"
 SOURCE = (Path(__file__).parents[1] / "saving_job.py").read_text()
 
 
@@ -69,74 +71,95 @@ def start_jobs(cleanup, reason, reservation):
     return terminal
 
 
-@contextmanager
-def found_idle(fleet, reservation):
-    """Stands in for an hour without use, which Prometheus and the agent would report."""
-
-    def choose(_run, active, *_):
-        return [group for group in active if group[0].reservation_id == reservation.id]
-
-    settings = fleet.settings.monitoring
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(idleness, "_choose", choose)
-        patch.setattr(idleness, "_CHECK_INTERVAL", 0)
-        fleet.configure(monitoring=replace(settings, idle_minutes=60, warning_minutes=0))
-        yield
-        fleet.configure(monitoring=settings)
+def find_idle(fleet, patch):
+    """Returns a set for the ids of idle reservations. It stands in for an hour of Prometheus's and agents' reports."""
+    idle = set()
+    patch.setattr(idleness, "_choose", lambda _run, active, *_: [g for g in active if g[0].reservation_id in idle])
+    patch.setattr(idleness, "_CHECK_INTERVAL", 0)
+    fleet.configure(monitoring=replace(fleet.settings.monitoring, idle_minutes=60, warning_minutes=0))
+    return idle
 
 
 def on(node):
     return {"node_labels": {"kubernetes.io/hostname": node.name}}
 
 
-def end_all(fleet, ending, block):
-    """Returns a reservation that waited for the GPUs of the first node."""
-    successor = fleet.ask(gpu_count=8, **on(ending["idle"].node))
-    with found_idle(fleet, ending["idle"]):
-        until(lambda: fleet.tick() and ending["idle"].status != "active", lambda: successor.row, every=1)
-    ending["cancelled"].cancel()
-    ending["expired"].edit_row(expires_at=iso(time.time() - podstate.OVERTIME_SECONDS))
-    fleet.api.delete(f"/api/v1/namespaces/{names.DEV_NAMESPACE}/pods/{ending['stopped'].row['pod_name']}")
-    fleet.machines.blocks[block] = ("active", time.time() + 40 * MINUTE)
-    fleet.spot_notice(ending["spot"].node)
-    return successor
+def await_row(fleet, reservation, attribute):
+    """Asks for passes meanwhile, where AWS would leave it to the schedule."""
+
+    def look():
+        fleet.wakes.append({})
+        return reservation.row.get(attribute)
+
+    return until(look, lambda: reservation.row, every=3)
+
+
+def end(fleet, idle, reason, reservation):
+    match reason:
+        case "expired":
+            fleet.later(0, partial(reservation.edit_row, expires_at=iso(time.time() - podstate.OVERTIME_SECONDS)))
+        case "cancelled":
+            reservation.cancel()
+        case "idle":
+            idle.add(reservation.id)
+        case "spot":
+            fleet.later(0, fleet.spot_notice, reservation.node)
+        case "capacity-block":
+            fleet.machines.blocks[BLOCK] = ("active", time.time() + 40 * MINUTE)
+        case "stopped":
+            fleet.api.delete(f"/api/v1/namespaces/{names.DEV_NAMESPACE}/pods/{reservation.row['pod_name']}")
+
+
+def cut_power(fleet):
+    """Keeps a node off until its users have been warned."""
+    node = fleet.launch("t4")
+    kept, scratch = fleet.ask("bob", "t4", disk_name="thesis", **on(node)), fleet.ask("bob", "t4", **on(node))
+    scratch.wait_for("active")
+    kept.wait_for("active").ssh("echo draft > thesis; touch /workspace/scratch")
+    expires_at = kept.row["expires_at"]
+    node.power_off()
+    warning = await_row(fleet, kept, "warning")
+    node.power_on()
+    return SimpleNamespace(kept=kept, scratch=scratch, expires_at=expires_at, warning=warning)
+
+
+def launch_in_block(fleet):
+    node = fleet.launch("t4")
+    fleet.machines.blocks[BLOCK] = ("active", time.time() + 24 * HOUR)
+    labels = {names.MARKET_LABEL: Market.CAPACITY_BLOCK, names.CAPACITY_LABEL: BLOCK}
+    fleet.kubernetes("PATCH", f"/api/v1/nodes/{node.name}", {}, {"metadata": {"labels": labels}})
+    return node
 
 
 @pytest.fixture(scope="module")
 def story(fleet):
     (first,) = fleet.nodes.values()
-    with ExitStack() as cleanup, ThreadPoolExecutor(len(REASONS)) as threads:
-        _, in_block, crashing = threads.map(fleet.launch, ("l4-spot", "t4", "t4"))
-        fleet.machines.blocks["cr-1"] = ("active", time.time() + 24 * HOUR)
-        labels = {names.MARKET_LABEL: Market.CAPACITY_BLOCK, names.CAPACITY_LABEL: "cr-1"}
-        fleet.kubernetes("PATCH", f"/api/v1/nodes/{in_block.name}", {}, {"metadata": {"labels": labels}})
-        kept = fleet.ask("bob", "t4", disk_name="thesis", **on(crashing))
-        scratch = fleet.ask("bob", "t4", **on(crashing))
-        shapes = {
-            "cancelled": {"disk_name": "saves", **on(first)},
-            "spot": {"gpu_type": "l4", "spot": True},
-            "capacity-block": {"gpu_type": "t4", **on(in_block)},
-        }
-        ending = {reason: fleet.ask(jupyter_enabled=True, **shapes.get(reason, on(first))) for reason in REASONS}
-        starting = {reason: threads.submit(start_jobs, cleanup, reason, each) for reason, each in ending.items()}
 
-        scratch.wait_for("active")
-        kept.wait_for("active").ssh("echo draft > thesis; touch /workspace/scratch")
-        before = kept.row
-        crashing.power_off()
+    def reserve(reason):
+        if reason == "spot":
+            shape = {"gpu_type": "l4", "spot": True, **on(fleet.launch("l4-spot"))}
+        elif reason == "capacity-block":
+            shape = {"gpu_type": "t4", **on(launch_in_block(fleet))}
+        else:
+            shape = on(first) | ({"disk_name": "saves"} if reason == "cancelled" else {})
+        return fleet.ask(jupyter_enabled=True, **shape)
 
-        terminals = {reason: started.result() for reason, started in starting.items()}
-        successor = end_all(fleet, ending, "cr-1")
+    with ExitStack() as cleanup, ThreadPoolExecutor(len(REASONS) + 1) as threads:
+        idle = find_idle(fleet, cleanup.enter_context(pytest.MonkeyPatch.context()))
+        outage = threads.submit(cut_power, fleet)
+        ending = dict(zip(REASONS, threads.map(reserve, REASONS), strict=True))
+        terminals = dict(zip(REASONS, threads.map(partial(start_jobs, cleanup), REASONS, ending.values()), strict=True))
+        successor = fleet.ask(gpu_count=8, **on(first))
+        for reason, reservation in ending.items():
+            end(fleet, idle, reason, reservation)
         gone = threads.map(await_end, ending.values())
+        await_row(fleet, ending["idle"], "reservation_ended")
         # On a spot machine, an open session would keep the pod until the deadline.
         screen = "".join(takewhile(lambda line: "has saved" not in line, terminals["spot"].stdout))
         terminals["spot"].kill()
-
-        outage = until(lambda: fleet.tick() and kept.row.get("warning"), lambda: kept.row, every=2)
-        crashing.power_on()
         gone_at = dict(zip(REASONS, gone, strict=True))
     successor.wait_for("active")
-    return SimpleNamespace(**locals())
+    return SimpleNamespace(ending=ending, successor=successor, screen=screen, gone_at=gone_at, outage=outage.result())
 
 
 def await_end(reservation):
@@ -156,7 +179,7 @@ def saves(fleet, story, reason):
 def test_every_job_gets_the_notice_and_one_signal_and_finishes_its_save(fleet, story, reason):
     saved, row = saves(fleet, story, reason), story.ending[reason].row
 
-    assert [(each["reason"], each["signals"]) for each in saved] == [(reason, 1)] * len(JOBS)
+    assert [(each["job"], each["reason"], each["signals"]) for each in saved] == [(job, reason, 1) for job in JOBS]
     (deadline,) = {each["deadline_epoch"] for each in saved}
     assert story.gone_at[reason] < deadline, "an idle shell or kernel held the pod"
     if reason != "stopped":
@@ -178,15 +201,14 @@ def test_the_next_user_starts_at_the_first_attempt(story):
 
 
 def test_users_are_told_while_their_machine_is_down(story):
-    assert story.outage.startswith("Its machine has been out of service since")
+    assert story.outage.warning.startswith("Its machine has been out of service since")
 
 
 def test_after_a_reboot_a_reservation_with_a_disk_starts_again_and_one_without_is_told_why(fleet, story):
-    kept, before = story.kept, story.before
-    story.crashing.wait_until_ready()
-    until(lambda: fleet.tick() and kept.row.get("restarted_at"), lambda: kept.row, every=2)
+    kept, scratch = story.outage.kept, story.outage.scratch
+    await_row(fleet, kept, "restarted_at")
 
     assert kept.ssh("cat thesis; find /workspace -name scratch") == "draft"
-    assert (kept.status, kept.row["expires_at"]) == ("active", before["expires_at"])
+    assert (kept.status, kept.row["expires_at"]) == ("active", story.outage.expires_at)
     assert kept.row["warning"].startswith("This machine restarted")
-    assert story.scratch.wait_for("failed").row["failure_reason"].startswith("Its machine restarted or shut down")
+    assert scratch.wait_for("failed").row["failure_reason"].startswith("Its machine restarted or shut down")
