@@ -70,6 +70,7 @@ def test_a_notebook_runs_through_the_rows_command_or_a_forward_to_localhost(flee
         assert urllib3.request("GET", status, timeout=60).status == 403
     with tunnel(fleet.laptop(), command.replace(f":{ann.row['pod_ip']}:", ":localhost:")):
         assert urllib3.request("GET", f"{status}?token={token}", timeout=60).json()["kernels"] == 1
+    assert ann.ssh(f"stat -c %a {podstate.JUPYTER_TOKEN}") == "600"
     assert token not in f"{ann.row}{ann.log()}"
 
     ann.act("disable_jupyter")
@@ -81,6 +82,8 @@ def test_a_disk_keeps_its_files_for_the_next_reservation(fleet):
     first = fleet.reserve(disk_name="kept")
     first.ssh("echo one > notes; echo two > /shared-personal/notes")
     first.cancel()
-    first.wait_until_gone()
+    fleet.hurry(lambda: not first.pod)
     assert first.status == "cancelled"
-    assert fleet.reserve(disk_name="kept").ssh("cat notes /shared-personal/notes") == "one\ntwo"
+    second = fleet.ask(disk_name="kept")
+    fleet.hurry(lambda: second.status == "active", lambda: second.row)
+    assert second.ssh("cat notes /shared-personal/notes") == "one\ntwo"

@@ -57,8 +57,9 @@ def test_work_goes_on_while_the_kubelet_restarts(group):
     assert member.pod["status"]["containerStatuses"][0]["restartCount"] == 0
 
 
-def is_evicted(reservation):
-    return (pod := reservation.pod) is None or pod["status"]["phase"] == "Failed"
+def failure_reason(fleet, reservation):
+    fleet.hurry(lambda: reservation.status == "failed", lambda: reservation.row)
+    return reservation.row["failure_reason"]
 
 
 def test_a_full_disk_warns_and_then_ends_the_pod_with_the_reason(fleet, group):
@@ -69,22 +70,18 @@ def test_a_full_disk_warns_and_then_ends_the_pod_with_the_reason(fleet, group):
     node.resize_disk(f"{used * 100 // 87}k")
     until(lambda: "over 85% full" in member.ssh("cat /var/lib/gpufleet/notice; true"), "no warning")
     member.ssh("fallocate -l 60M /workspace/next")
-    until(lambda: is_evicted(member), "no eviction")
-    fleet.tick()
-    assert "A disk of the machine was nearly full" in member.wait_for("failed").row["failure_reason"]
-    group[0].wait_until_gone()
+    assert "A disk of the machine was nearly full" in failure_reason(fleet, member)
+    assert failure_reason(fleet, group[0]).startswith("Ended with its group: A disk")
 
 
 def test_a_pod_over_its_share_of_the_disk_ends_with_the_reason(fleet, hoarder):
-    until(lambda: is_evicted(hoarder), "no eviction")
-    fleet.tick()
-    assert "more than its share of the machine's disk, 1 GiB" in hoarder.wait_for("failed").row["failure_reason"]
+    assert "more than its share of the machine's disk, 1 GiB" in failure_reason(fleet, hoarder)
 
 
 def test_a_rebooted_node_serves_new_reservations_with_personal_storage(fleet, group):
     node = fleet.nodes[group[0].row["node_name"]]
     group[0].cancel()
-    group[0].wait_until_gone()
+    fleet.hurry(lambda: not group[0].pod)
     node.reboot()
     again = fleet.reserve("ann", "t4")
     assert again.node is node

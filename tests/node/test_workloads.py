@@ -86,5 +86,6 @@ def test_pods_that_share_a_node_get_different_gpus_and_only_their_owners_storage
     assert len(devices - {"void"}) == 2
     for each in (ann, bob):
         until(lambda each=each: each.try_ssh(f"test -d /shared-personal/{each.user}").returncode == 0)
-        assert each.ssh("ls /shared-personal") == each.user
+        each.ssh(f"touch /shared-personal/{each.user}.mark")
+    assert [each.ssh("cd /shared-personal; ls *.mark") for each in (ann, bob)] == ["ann.mark", "bob.mark"]
     assert "No such file" in ann.try_ssh(f"ls {gateway.ACCOUNT_DIR}").stderr

@@ -185,6 +185,10 @@ class Fleet(World):
         kind = "EC2 Spot Instance Interruption Warning"
         self.tick({"source": "aws.ec2", "detail-type": kind, "time": stamp, "detail": detail})
 
+    def hurry(self, condition, what=""):
+        """Waits as `until` does, and runs a pass every 2 s. For what is left to the schedule, up to a minute later."""
+        return until(lambda: self.tick() and condition(), what, every=2)
+
     @contextmanager
     def paused(self):
         """Holds back the schedule and all wake-ups. `tick` still runs a pass."""

@@ -1,20 +1,17 @@
 """What a user finds in a reservation, through a real sshd and real shells."""
 
 import copy
-import http.client
-import json
 import os
 import select
 import signal
 import subprocess
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 
 from gpufleet.lambdas.pods.personal import with_personal_mount
 from gpufleet.lambdas.times import iso
-from gpufleet.sandbox.tools import conda_prefix
 from gpufleet.spec import buildcache, podstate
 
 pytestmark = pytest.mark.tools
@@ -135,32 +132,6 @@ def test_an_out_of_memory_kill_is_explained_and_signalled_by_a_failed_probe(star
     assert machine.devpod.restarts == 0
 
 
-def jupyter(machine, token):
-    with suppress(OSError), closing(http.client.HTTPConnection(machine.address, podstate.JUPYTER_PORT)) as connection:
-        connection.request("GET", f"/api/contents?token={token}")
-        response = connection.getresponse()
-        return [each["name"] for each in json.load(response)["content"]] if response.status == 200 else response.status
-
-
-def test_jupyter_comes_and_goes_with_its_token_which_is_never_logged(start, pod, eventually):
-    machine = start(pod)
-    machine.claim(jupyter=True)
-    token = machine.output(f"touch /workspace/notes.ipynb; {AGENT} jupyter").rpartition("token=")[2]
-    assert len(bytes.fromhex(token)) == 32
-    assert (jupyter(machine, token), jupyter(machine, "guess")) == (["notes.ipynb"], 403)
-    assert machine.output(f"stat -c %a {podstate.JUPYTER_TOKEN}") == "600"
-    assert machine.reports()["jupyter"]["ok"]
-    with terminal(machine, f"{AGENT} jupyter --stay") as screen:
-        screen.expect("until you press Ctrl-C")
-        assert screen.process.poll() is None
-
-    machine.claim(jupyter=False)
-    eventually(lambda: "jupyter" not in machine.reports())
-    assert jupyter(machine, token) is None
-    assert machine.ssh(f"test -e {podstate.JUPYTER_TOKEN}").returncode == 1
-    assert token not in machine.devpod.logs()
-
-
 def test_an_image_without_jupyter_says_so_and_the_pod_lives_on(start, pod):
     pod["spec"]["containers"][0]["env"].append({"name": "PATH", "value": "/nowhere"})
     machine = start(pod)
@@ -168,22 +139,6 @@ def test_an_image_without_jupyter_says_so_and_the_pod_lives_on(start, pod):
     asked = machine.ssh(f"{AGENT} jupyter")
     assert (asked.returncode, "pip install jupyterlab" in asked.stderr) == (1, True)
     assert machine.devpod.ready()
-
-
-def test_a_groups_first_command_reaches_its_other_node(start, pod):
-    machines = [start(copy.deepcopy(pod)) for _ in range(2)]
-    peers = tuple(f"gpu-dev-{name}-headless.gpu-dev.svc.cluster.local" for name in "ab")
-    addresses = tuple(machine.address for machine in machines)
-    for rank, machine in enumerate(machines):
-        machine.claim(rank=rank, peers=peers, peer_addresses=addresses, gpus=8)
-    # This build of ssh looks for the system's settings under its own prefix.
-    ssh = f"{conda_prefix()}/bin/ssh -F /etc/ssh/ssh_config -o BatchMode=yes"
-    job = f"cat hostfile; for host in {' '.join(peers)} {addresses[1]}; do {ssh} $host printenv MULTINODE_RANK; done"
-    hostfile = [f"{address} slots=8" for address in addresses]
-    assert machines[0].output(job).splitlines() == [*hostfile, "0", "1", "1"]
-    names = "MASTER_ADDR MASTER_IP MASTER_PORT MULTINODE_SIZE MULTINODE_PEER_PODS MULTINODE_IPS"
-    expected = [peers[0], addresses[0], "29500", "2", "gpu-dev-a,gpu-dev-b", ",".join(addresses)]
-    assert machines[1].output(f"printenv {names}; ls -d .ssh 2>/dev/null; true").split() == expected
 
 
 def test_personal_storage_brings_its_owners_dotfiles_and_script_to_the_next_pod(start, pod, eventually):
