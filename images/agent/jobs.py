@@ -93,7 +93,9 @@ class Jobs:
             if process.key not in self._at_notice and (process.parent == self._root or self._keep_sessions):
                 return True
             if process.handles_sigterm and not process.is_wrapper:
-                self._due.append(process)
+                # One that hosts an interactive shell may be a terminal, so the jobs in that shell go first.
+                if not (any(each.is_prompt for each in process.tree()) and self._visit_all(process.children)):
+                    self._due.append(process)
                 return True
         return self._visit_parent(process)
 

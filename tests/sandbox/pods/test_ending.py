@@ -15,6 +15,8 @@ from .test_machine import terminal
 
 pytestmark = pytest.mark.tools
 JOB = "python saving_job.py"
+# Like dtach or tmate, it handles SIGTERM by closing its shell's terminal.
+UNKNOWN_TERMINAL = "import os, pty, signal, sys; signal.signal(15, lambda *_: os._exit(0)); pty.spawn(sys.argv[1:])"
 
 
 @pytest.fixture
@@ -47,13 +49,14 @@ def test_every_job_saves_however_it_was_started_and_no_script_goes_on(machine, e
         f"{JOB} forward 1 forward",
         f"{JOB} spawn 1 spawn",
         f"{JOB} torchrun 1 torchrun",
+        f"python -c '{UNKNOWN_TERMINAL}' bash -ic '{JOB} hosted 1; touch hosted.next'",
         "python -c 'import multiprocessing as m, time; lock = m.get_context(\"spawn\").Lock(); time.sleep(600)'",
         "trap 'sleep 1; touch trap.saved; exit' TERM; touch trap.ready; sleep 600; touch trap.next",
         "trap '' HUP; trap '(sleep 2; touch upload.saved) & exit' TERM; touch upload.ready; sleep 600 & wait",
     ]
     typed = [f"{JOB} typed 1; touch typed.next", f"{JOB} suspended 1", "while :; do sleep 1; done"]
     jobs = {"script", "exit", "loop1", "pipe", "redirect", "loader", "trap", "upload", "typed", "suspended", "nohup"}
-    jobs |= {f"{launcher}-{rank}" for launcher in ("forward", "spawn", "torchrun") for rank in range(2)}
+    jobs |= {"hosted"} | {f"{launcher}-{rank}" for launcher in ("forward", "spawn", "torchrun") for rank in range(2)}
     home = machine.volume("home")
     with ExitStack() as stack:
         for number, command in enumerate(as_commands):
