@@ -126,8 +126,7 @@ def _place(group: Group, hosts: list[NodeCapacity], snapshot: Snapshot) -> list[
             return [Placement(row, host, [], pod, host.held_for)]
 
     def cost(host: NodeCapacity) -> tuple[bool, bool, bool, bool, int, int]:
-        evictions = max(0, units - host.free + len(host.warm)) if host.warm else 0
-        waits = host.free - host.saving < units
+        waits, evictions = host.must_wait(units), host.evictions(units) if host.warm else 0
         # A requeued row still names the node where it failed to start. Prefer full nodes, to keep empty ones free.
         return host.node.name == row.node_name, host.profiling != profiling, host.spot, waits, host.free, evictions
 

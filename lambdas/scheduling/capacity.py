@@ -59,9 +59,18 @@ class NodeCapacity:
         self.releases = sorted(self.releases[units:] + [until] * units)
         self.free -= units
 
+    def must_wait(self, units: int) -> bool:
+        """Whether that many units can be had only once an ended reservation has saved."""
+        return self.free - self.saving < units
+
+    def evictions(self, units: int) -> int:
+        """The fewest warm pods to delete for that many units, without waiting for a save if that can be avoided."""
+        empty = self.empty if self.must_wait(units) else max(0, self.empty - self.saving)
+        return max(0, units - empty)
+
     def take(self, units: int, until: float) -> list[Pod]:
-        """Occupies units and returns the warm pods to evict: as few as possible, unready ones first."""
-        evictions = max(0, units - self.empty)
+        """Occupies units and returns the warm pods to evict, unready ones first."""
+        evictions = self.evictions(units)
         self.warm.sort(key=lambda pod: (pod.ready, pod.created_at, pod.name))
         evicted, self.warm = self.warm[:evictions], self.warm[evictions:]
         self.occupy(units, until)

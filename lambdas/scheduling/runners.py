@@ -73,7 +73,7 @@ def _place(runner: Runner, pool: PoolSettings, available: Capacity, plan: Plan, 
         and host.free >= runner.gpus
         and finishes_in_time(host.usable_until, now, runner.seconds)
     ]
-    if allowed := [host for host in fitting if end <= host.held_from and host.free - host.saving >= runner.gpus]:
+    if allowed := [host for host in fitting if end <= host.held_from and not host.must_wait(runner.gpus)]:
         host = min(allowed, key=lambda host: (host.free, -host.empty))
         plan.starts.append(Start(runner, host.node.name, host.take(runner.gpus, end)))
     # If the free capacity is held for another request, the pool is already scaling up for that one. If an ended

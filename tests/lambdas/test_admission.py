@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from gpufleet.lambdas.times import HOUR, epoch
 from gpufleet.spec import names
 from gpufleet.spec.settings import Limits, Market
@@ -68,6 +70,19 @@ def test_a_freed_gpu_goes_to_the_next_without_a_tick(region):
         world.send(body, user="reconciler")
         world.run_wakes()
     assert (delays, world.status(first)) == ([1, 1], "active")
+
+
+@pytest.mark.parametrize("warm", [2, 3, 4])
+def test_warm_pods_make_way_if_that_spares_a_request_the_wait_for_a_save(region, warm):
+    world = region(pool("h100", 1), warm={"h100": warm})
+    saving = world.reserve(gpu_count=4)
+    world.machines.saving.add(world.row(saving)["pod_name"])
+    world.cancel(saving)
+    world.settle()
+
+    key = world.reserve("bob", gpu_count=2)
+
+    assert (world.status(key), len(world.warm())) == ("active", 2)
 
 
 def test_overtaking_stops_once_a_request_has_waited_long(region):
