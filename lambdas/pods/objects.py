@@ -77,12 +77,16 @@ class Pod:
     """Whether its jobs get time to save. A pod from an earlier release, or from gpu-dev, ends them within seconds."""
 
     @cached_property
+    def desired_state(self) -> podstate.DesiredState | None:
+        """None if it has no owner, or if its annotation is damaged."""
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
+            return podstate.DesiredState.from_json(self.desired) if self.state == names.OWNED_POD else None
+        return None
+
+    @property
     def ending(self) -> podstate.Ending | None:
         """The notice that it has been sent."""
-        with suppress(AttributeError, KeyError, TypeError, ValueError):
-            desired = podstate.DesiredState.from_json(self.desired) if self.state == names.OWNED_POD else None
-            return desired.ending if desired else None
-        return None
+        return self.desired_state.ending if self.desired_state else None
 
     @property
     def stop_deadline(self) -> float | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 
-from ...spec.podstate import ACTIVITY_EVENT, ACTIVITY_EVERY_SECONDS, DesiredState, EndReason
+from ...spec.podstate import ACTIVITY_EVENT, ACTIVITY_EVERY_SECONDS, EndReason
 from ..monitoring import prometheus
 from ..pods import agent_log
 from ..reservations.record import Reservation, Status
@@ -98,7 +98,7 @@ def _reclaim(run: ReconcilePass, group: Group) -> None:
 
 def _has_warning(row: Reservation, snapshot: Snapshot) -> bool:
     pod = snapshot.pods[row.pod_name or ""]
-    desired = DesiredState.from_json(pod.desired)
+    desired = pod.desired_state
     # What this pass wrote cannot be confirmed yet. An agent that gives no grace never confirms.
     lost = pod.gives_grace and pod.unconfirmed_since and snapshot.now - pod.unconfirmed_since >= 1
     return desired is not None and desired.warning == row.warning and not lost

@@ -46,7 +46,7 @@ def _stop(run: ReconcilePass, pod: Pod) -> None:
         run.delete(pod, max(1, seconds) if pod.gives_grace else None)
     elif pod.ending:
         _delete_if_told(run, row, pod, pod.ending)
-    elif (pod.gives_grace or row.disk_name) and (desired := podstate.DesiredState.from_json(pod.desired)):
+    elif (pod.gives_grace or row.disk_name) and (desired := pod.desired_state):
         desired = replace(desired, keys=(), closing=True, ending=notices.ending(row, pod, snapshot))
         run.record_pod(run.context.cluster.set_desired_state(pod, desired))
     else:

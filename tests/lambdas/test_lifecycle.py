@@ -6,6 +6,7 @@ import pytest
 from gpufleet.lambdas.clients.kubernetes import KubernetesError
 from gpufleet.lambdas.reservations.record import Reservation, Status
 from gpufleet.lambdas.times import HOUR, iso
+from gpufleet.spec import podstate
 
 from .harness.machines import NODES, PODS
 from .harness.world import RECONCILER, pool
@@ -265,3 +266,14 @@ def test_a_slow_pass_stops_in_time_and_leaves_the_rest_to_the_next(world):
 
     world.tick({name: value for name, value in json.loads(world.delayed[-1][1]).items() if name != "action"})
     assert world.row(key)["reservation_ended"] == iso(world.time)
+
+
+@pytest.mark.parametrize("damaged", ["{", "[]", "{}"])
+def test_an_ended_reservations_pod_is_deleted_even_if_its_state_cannot_be_read(world, damaged):
+    key = world.reserve()
+    edit = {"metadata": {"annotations": {podstate.DESIRED_ANNOTATION: damaged}}}
+    world.cancel(key)
+    world.kubernetes("PATCH", f"{PODS}/{world.row(key)['pod_name']}", {}, edit)
+    world.settle()
+
+    assert world.owned() == {}
