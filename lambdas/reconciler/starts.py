@@ -10,7 +10,7 @@ from ..clients.github import GitHubError
 from ..clients.kubernetes import KubernetesError
 from ..pods import custom, isolation, template
 from ..pods.objects import Pod
-from ..reservations import routes
+from ..reservations import routes, source
 from ..reservations.record import Reservation, Status
 from ..reservations.store import SHORT_ID
 from ..scheduling import lifecycle
@@ -61,6 +61,11 @@ def _commit(run: ReconcilePass, given_disk: set[str], start: list[Placement]) ->
     if not keys:
         _fail(run, [each.row for each in start], f"No SSH key: {first.github_user} now has none on GitHub.")
         return
+    # Asked again, since the request may be older than this release, or than a change to the build cache.
+    job = source.with_requirement(first, bool(first.ref), run.snapshot.settings)
+    if reason := source.unsatisfiable_reason(job, run.snapshot.settings):
+        _fail(run, [each.row for each in start], reason)
+        return
     for placement in start:
         for pod in placement.evict:
             run.delete(pod)
@@ -68,6 +73,7 @@ def _commit(run: ReconcilePass, given_disk: set[str], start: list[Placement]) ->
     admitted = [
         replace(
             access.with_keys(each.row, keys, now),
+            needs_tree=job.needs_tree,
             pod_key=pod_key or each.row.pod_key,
             status=Status.PREPARING,
             preparing_at=now,

@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from gpufleet.spec import buildcache
+from gpufleet.lambdas.clients.dynamo import encode
+from gpufleet.spec import buildcache, tables
 
 from .harness.world import pool
 from .test_reports import says
@@ -73,6 +74,23 @@ def test_a_job_starts_only_once_its_tree_is_staged(region, job, warm):
     says(world, source=STAGED)
     world.wait(seconds=2)
     assert world.status(key) == "active"
+
+
+@pytest.mark.parametrize("job", [SUBMIT, REPRO], ids=["submit", "repro"])
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_a_job_that_an_earlier_release_queued_does_not_run_without_its_tree(region, job, has_cache):
+    world = region(pool("h100", 1), build_cache=cache() if has_cache else None)
+    busy, key = world.reserve(gpu_count=8), world.reserve(no_persistent_disk=True)
+    world.db.update_item(
+        TableName=world.settings.names.table(tables.RESERVATIONS.name),
+        Key={"reservation_id": {"S": key}},
+        AttributeUpdates={name: {"Value": encode(value)} for name, value in job.items()},
+    )
+    world.cancel(busy)
+    world.wait(minutes=5)
+
+    status = world.row(key)["current_detailed_status"]
+    assert ("Staging" if has_cache else "needs a build cache") in status
 
 
 def test_one_pod_that_cannot_stage_fails_its_whole_group(region):
