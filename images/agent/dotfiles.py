@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from ..files import read_text
 from . import old_home
 
 SKELETON = Path("/etc/skel")
@@ -89,7 +88,8 @@ def _editable(path: Path, home: Path) -> bool:
 
 def _repaired(path: Path, home: Path, moved: bool) -> str | None:
     """Returns a shell file's text for this pod, or None if it needs no change. `moved`: it was written elsewhere."""
-    text = read_text(path)
+    # Not in text mode, which would turn a carriage return in a key binding into a line break.
+    text = path.read_bytes().decode(errors="surrogateescape")
     new = old_home.without_stale_exports(text)
     new = old_home.with_guarded_sources(new, home) if moved else new
     return new if new != text else None

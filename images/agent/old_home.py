@@ -11,7 +11,7 @@ from ..files import read_text, write_atomically
 # That backend rewrote these at each start, and users' own dotfiles source them.
 _GENERATED = (".shell_env", ".bashrc_ext", ".zshrc_ext")
 _MARKER = "# gpufleet sets this pod's variables itself."
-_OWNER = r"GPU_DEV_(?:USER_ID|GITHUB_USER|RESERVATION_ID|HOSTLABEL)|MULTINODE_\w+"
+_OWNER = r"GPU_DEV_(?:USER_ID|GITHUB_USER|RESERVATION_ID|HOSTLABEL)|MULTINODE_(?:HOSTS|IPS|PEER_PODS|RANK|SIZE)"
 _SIGNATURE = re.compile(rf"^\s*export (?:{_OWNER}|AWS_WEB_IDENTITY_TOKEN_FILE)=", re.MULTILINE)
 # Variables that describe a pod, its host or its image.
 _PLATFORM = re.compile(
@@ -20,8 +20,8 @@ _PLATFORM = re.compile(
 )
 _SETTING = re.compile(r"(export|alias) ([\w.-]+)=")
 _STALE_EXPORT = re.compile(
-    rf"""^([ \t]*)(export (?:(?:{_OWNER})=[\w"'@+=,.:/-]*|MASTER_\w+=(?:""|'')?"""
-    r"""|AWS_WEB_IDENTITY_TOKEN_FILE=["']?/var/run/secrets/\S+|AWS_ROLE_ARN=\S+/gpu-dev-pod-role\S+))[ \t]*$""",
+    rf"""^([ \t]*)(export (?:(?:{_OWNER})=[\w"'@+=,.:/-]*|MASTER_(?:ADDR|IP|PORT)=(?:""|'')?"""
+    r"""|AWS_WEB_IDENTITY_TOKEN_FILE=["']?/var/run/secrets/\S+|AWS_ROLE_ARN=\S+/gpu-dev-pod-role\S+))(?=[ \t\r]*$)""",
     re.MULTILINE,
 )
 _SOURCE = re.compile(r"""^(?:source|\.)[ \t]+([\w"'~${}/.-]+)[ \t]*$""", re.MULTILINE)

@@ -136,10 +136,20 @@ def test_a_repair_loses_nothing_happens_once_and_is_not_taken_for_an_edit(old_di
     assert (dotfiles.repair(old_disk, "r-2", POD, skeleton), files(old_disk)) == (False, edited)
 
 
+def test_a_repair_keeps_every_byte_of_the_other_lines(new_home, skeleton):
+    own = b"bindkey '\r' accept-line # caf\xe9\n# pasted\r\n"
+    (zshrc := new_home("own") / ".zshrc").write_bytes(own + b"export GPU_DEV_RESERVATION_ID=0ddba11a\n")
+    dotfiles.repair(zshrc.parent, "r-1", POD, skeleton)
+
+    assert zshrc.read_bytes().startswith(own + b"[ -n ")
+
+
 def test_a_home_that_gpu_dev_never_used_is_left_alone(new_home, skeleton):
     home = new_home("own")
     (home / ".profile").unlink()
     (home / ".shell_env").write_text("export CUDA_HOME=/opt/mine\nexport MASTER_ADDR=localhost\n")
+    (home / ".bashrc_ext").write_text("export MULTINODE_DEBUG=1\n")
+    (home / ".bashrc").write_text('export MULTINODE_NNODES=4\nexport MASTER_KEY=""\n')
     (home / ".zshrc").write_text('source /shared-personal/rc\nexport MULTINODE_RANK="$RANK"\nexport MASTER_PORT=1\n')
     before = files(home)
 
