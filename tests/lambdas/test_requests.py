@@ -293,6 +293,15 @@ def test_keys_that_github_hides_from_strangers_are_read_with_the_token(region, p
     assert "No SSH key" in world.row(world.reserve("bob"))["failure_reason"]
 
 
+def test_a_hidden_accounts_newest_key_is_found_beyond_the_first_page(region):
+    world = region(pool("h100", 1), members=Members("acme", token_secret=TOKEN_SECRET))
+    listed = [{"id": number, "key": key_of(f"laptop {number}")} for number in range(31)]
+    world.github |= {"/ann.keys": SIGN_IN, "/api/v3/orgs/acme/members/ann": (204, "")}
+    world.github["/api/v3/users/ann/keys"] = (200, json.dumps(listed[:30]))
+    world.github["/api/v3/users/ann/keys?per_page=100"] = (200, json.dumps(listed))
+    assert world.desired(world.reserve()).keys[-1] == key_of("laptop 30")
+
+
 @pytest.mark.parametrize("public", [SIGN_IN, (401, ""), (404, "")])
 def test_without_a_token_a_private_github_is_named_as_the_cause(world, public):
     world.github["/ann.keys"] = public
