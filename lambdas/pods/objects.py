@@ -27,6 +27,7 @@ DISK_RESOURCE = "ephemeral-storage"
 NODE_OUTAGE_TIMEOUT = 30 * MINUTE
 
 _SPOT_NOTICE_TAINT = "aws-node-termination-handler/spot-itn"
+_CORDON_TAINT = "node.kubernetes.io/unschedulable"
 _QUANTITY = re.compile(r"([0-9.]+(?:[eE][0-9]+)?)([A-Za-z]*)")
 _SUFFIXES = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15, "E": 1e18} | {
     f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)
@@ -170,6 +171,7 @@ class Node:
     fault: str = ""
     """What is wrong with its GPUs, if anything."""
     ready_changed_at: float | None = None
+    cordoned_at: float | None = None
 
     @property
     def pool(self) -> str:
@@ -217,7 +219,7 @@ class Node:
     @classmethod
     def from_object(cls, node: Object) -> "Node":
         meta, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
-        taints = {taint["key"] for taint in spec.get("taints") or () if taint["effect"] != "PreferNoSchedule"}
+        taints = {taint["key"]: taint for taint in spec.get("taints") or () if taint["effect"] != "PreferNoSchedule"}
         ready: Object = next((each for each in status.get("conditions", ()) if each["type"] == "Ready"), {})
         return cls(
             name=meta["name"],
@@ -227,7 +229,8 @@ class Node:
             allocatable={name: quantity(amount) for name, amount in status.get("allocatable", {}).items()},
             ready=ready.get("status") == "True",
             ready_changed_at=_time(ready.get("lastTransitionTime")),
-            unschedulable=bool(spec.get("unschedulable") or taints - {names.GPU_TAINT, names.CPU_TAINT}),
+            unschedulable=bool(spec.get("unschedulable") or taints.keys() - {names.GPU_TAINT, names.CPU_TAINT}),
+            cordoned_at=_time(taints.get(_CORDON_TAINT, {}).get("timeAdded")),
             spot_notice=_SPOT_NOTICE_TAINT in taints,
             fault=" ".join(meta.get("annotations", {}).get(FAULT_ANNOTATION, "").split())[:120],
             retiring_since=_time(meta.get("annotations", {}).get(RETIRING_ANNOTATION)),

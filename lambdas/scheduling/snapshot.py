@@ -90,8 +90,9 @@ class Snapshot:
     def taken_at(self, node: Node) -> float | None:
         """Returns when AWS terminates the node, if that is known."""
         if self.interrupted(node):
-            # A taint has no time, and may be as old as the last scheduled pass.
-            return self.persisted.interrupted_at.get(node.instance_id, self.now - MINUTE) + _SPOT_NOTICE
+            # The taint can precede the event. It has no time, but is no older than its cordon or the last pass.
+            tainted_at = max(node.cordoned_at or 0, self.now - MINUTE)
+            return self.persisted.interrupted_at.get(node.instance_id, tainted_at) + _SPOT_NOTICE
         ends = self.persisted.block_ends.get(node.block or "")
         return ends - _BLOCK_TERMINATION if ends else None
 

@@ -271,17 +271,18 @@ def test_a_node_left_cordoned_by_a_killed_pass_is_uncordoned_for_a_request(regio
     assert (world.status(key), world.row(key)["node_name"]) == ("active", "h100-001")
 
 
-@pytest.mark.parametrize("notice", ["taint", "event"])
+@pytest.mark.parametrize("notice", ["taint", "cordon", "event"])
 def test_a_spot_interruption_fails_with_the_reason_and_its_node_takes_no_more_work(region, notice):
     world = region(spot(max_size=2))
     key = world.reserve(spot=True)
     world.boot()
     instance = world.machines.instance_of("h100-001")
-    if notice == "taint":
-        taint = {"key": "aws-node-termination-handler/spot-itn", "effect": "NoSchedule"}
-        world.kubernetes("PATCH", f"{NODES}/h100-001", {}, {"spec": {"taints": [taint]}})
+    taint = {"key": "aws-node-termination-handler/spot-itn", "effect": "NoSchedule"}
+    cordon = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": iso(world.time - 2)}
+    taints = {"taint": [taint], "cordon": [taint, cordon], "event": []}[notice]
+    world.kubernetes("PATCH", f"{NODES}/h100-001", {}, {"spec": {"taints": taints}})
     world.tick({"detail": {"instance-id": instance}} if notice == "event" else {})
-    assert world.desired(key).ending.deadline == int(world.time) + {"taint": 30, "event": 90}[notice]
+    assert world.desired(key).ending.deadline == int(world.time) + {"taint": 30, "cordon": 88, "event": 90}[notice]
     assert world.status(world.reserve(spot=True)) == "queued"
 
     world.machines.terminate(instance)
