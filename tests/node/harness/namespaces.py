@@ -36,7 +36,8 @@ def _remove_abandoned():
     """Cleans up after runs whose region.sh was itself killed. That script holds the lock on its list of cgroups."""
     for listing in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/cgroups"):
         with suppress(OSError), listing.open() as file:
-            if file.read():
+            # Anyone can create such a folder, and the script deletes what it lists.
+            if listing.parent.lstat().st_uid == 0 and file.read():
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 subprocess.run(["bash", HERE / "clean-up.sh", listing.parent], check=False)
 
