@@ -60,6 +60,15 @@ def test_a_replaced_gateway_keeps_the_host_key_and_lets_open_sessions_finish(fle
     until(lambda: len(fleet.find_pods(gateway.NAMESPACE)) == 2, "a replica with no session stays")
 
 
+def test_the_gateways_image_has_what_its_tunnel_imports(fleet):
+    """The tunnel runs only in a fleet that has a domain."""
+    pod = fleet.wait_for_pods(gateway.NAMESPACE)[0]
+    container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    program = f"import sys; sys.path.insert(0, '{gateway.FOLDER}/app'); import gpufleet.images.gateway.tunnel"
+    python = (f"{gateway.FOLDER}/bin/python", "-IS", "-c", program)
+    fleet.system_node.run("ctr", "--namespace=k8s.io", "tasks", "exec", "--exec-id=imports", container, *python)
+
+
 def test_the_pre_puller_runs_the_images_of_dev_pods(fleet, ann):
     pods = fleet.wait_for_pods(names.MANAGEMENT_NAMESPACE, "app=pre-puller")
     (puller,) = (pod["status"] for pod in pods if pod["spec"]["nodeName"] == ann.node.name)

@@ -36,6 +36,19 @@ class _Outbox:
         self.append = deliver
 
 
+class _Bugs(logging.Handler):
+    """A pass logs a step's exception and goes on. These kinds come from no remote call."""
+
+    def __init__(self, found):
+        super().__init__()
+        self._found = found
+
+    def emit(self, record):
+        error = record.exc_info and record.exc_info[1]
+        if isinstance(error, AttributeError | LookupError | NameError | TypeError | ValueError):
+            self._found.append(self.format(record))
+
+
 def is_ready(pod):
     conditions = pod["status"].get("conditions", ())
     ready = any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
@@ -66,7 +79,10 @@ class Fleet(World):
         self.pod_edits = []
         """Functions that change each dev pod's manifest, in place, as it is created."""
         self.crashes = []
-        """The tracebacks of invocations that raised in the background."""
+        """The tracebacks of invocations that raised in the background, and of bugs that a pass survived."""
+        logger, bugs = logging.getLogger("gpufleet.lambdas"), _Bugs(self.crashes)
+        logger.addHandler(bugs)
+        cleanup.callback(logger.removeHandler, bugs)
         self.reservations = []
         self._laptops, self._timers, self._closed = {}, set(), False
         self._awake = threading.Event()
