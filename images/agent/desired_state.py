@@ -14,8 +14,6 @@ from ...spec import podstate
 PATH = Path(podstate.DESIRED_DIR, podstate.DESIRED_FILE)
 # The client is told of a change before the kubelet delivers it, and a lost write has to be made again.
 CHANGE_WAIT_SECONDS = 5.0
-# Only a claimed pod gets logins, so a missing owner is worth a longer wait.
-_OWNER_WAIT_FACTOR = 4
 _POLL_SECONDS = 0.02
 
 
@@ -43,7 +41,7 @@ def await_state(
     began = time.monotonic()
     try:
         while not ((state := read(path)) and until(state)):
-            if time.monotonic() - began >= (wait if state else wait * _OWNER_WAIT_FACTOR):
+            if time.monotonic() - began >= wait:
                 break
             time.sleep(_POLL_SECONDS)
     except BadDesiredState:

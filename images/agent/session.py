@@ -16,6 +16,8 @@ VARIABLE_PATTERNS = "GPUFLEET_RESERVATION_ID,GPU_DEV_*,MULTINODE_*,MASTER_*"
 PEER_KEYS = Path(podstate.STATE_DIR, "peer-keys")
 HOME_PREPARED = Path(podstate.USER_STATE_DIR, "home-prepared")
 LAST_LOGIN = Path(podstate.STATE_DIR, "last-login")
+# Only a claimed pod gets logins. The kubelet delivers even a lost claim within 90 s, and sshd gives up after 120.
+_OWNER_WAIT_SECONDS = 100
 
 
 def record_login() -> None:
@@ -25,6 +27,8 @@ def record_login() -> None:
 
 
 def authorized_keys(path: Path = desired_state.PATH, peer_keys: Path = PEER_KEYS) -> list[str]:
+    if not desired_state.await_state(path, _OWNER_WAIT_SECONDS):
+        return []
     # Wait for an extension that may be in transit, and for what a first command needs: its peers' keys and its home.
     state = desired_state.await_state(
         path, until=lambda state: _unexpired(state) and (not state.peers or peer_keys.exists()) and _home_ready(state)

@@ -45,17 +45,18 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize("content", [None, "", "\n"])
-def test_with_no_owner_a_login_waits_twenty_seconds_for_nothing(clock, path, content):
+def test_with_no_owner_a_login_gives_up_before_sshd_does(clock, path, content):
     if content is not None:
         path.write_text(content)
     assert admitted(path) == []
-    assert clock.now == pytest.approx(20, abs=0.05)
+    assert clock.now == pytest.approx(100, abs=0.05)
 
 
-def test_the_wait_ends_as_soon_as_the_claim_shows(clock, path):
-    clock.on_tick = lambda: path.write_text(claim(key()) if clock.now >= 2 else "")
+@pytest.mark.parametrize("shown_at", [2, 90], ids=["written again", "at the kubelet's resync"])
+def test_the_wait_ends_as_soon_as_the_claim_shows(clock, path, shown_at):
+    clock.on_tick = lambda: clock.now >= shown_at and path.write_text(claim(key()))
     assert admitted(path) == [key()]
-    assert clock.now == pytest.approx(2, abs=0.05)
+    assert clock.now == pytest.approx(shown_at, abs=0.05)
 
 
 @pytest.mark.parametrize(

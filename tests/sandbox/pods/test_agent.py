@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -32,10 +33,14 @@ def sshd_pid(machine):
     return next(pid for pid, name in children(machine.devpod.pid).items() if name == "sshd")
 
 
-def test_an_unclaimed_pod_is_ready_and_admits_nobody(start, pod):
+def test_an_unclaimed_pod_is_ready_and_holds_a_login_until_it_knows_its_owner(start, pod):
     machine = start(pod)
-    assert machine.refuses()
-    assert machine.events("unclaimed")
+    with ThreadPoolExecutor() as threads:
+        stranger = threads.submit(machine.refuses, key="stranger")
+        assert not wait([stranger], timeout=2).done
+        assert machine.events("unclaimed")
+        machine.claim()
+        assert stranger.result()
 
 
 @pytest.mark.parametrize("one_user_id", [False, True], ids=["as the caller", "as a caller who is not root"])
