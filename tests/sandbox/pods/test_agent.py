@@ -154,7 +154,7 @@ def test_sessions_get_the_containers_environment_as_data(start, pod):
     machine = start(pod)
     machine.claim()
     assert machine.output("printenv PATH HOME ZAWKWARD").split("\n") == [
-        "/usr/local/cuda/bin:/usr/bin:/bin",
+        "/var/lib/gpufleet/bin:/usr/local/cuda/bin:/usr/bin:/bin",
         podstate.HOME,
         awkward,
     ]
