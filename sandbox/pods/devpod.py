@@ -40,6 +40,7 @@ class DevPod:
         self._address = address
         self._volumes = Volumes(pod, self._directory / "volumes", (claims or directory / "claims").resolve(), address)
         self._files = self._volumes.downward_files(pod)
+        self._lost = False
         self._personal = PersonalStorage(self._directory, (claims or directory / "claims").resolve())
         self._log = self._directory / "container.log"
         self._lock = threading.Lock()
@@ -78,12 +79,12 @@ class DevPod:
     def update(self, pod: Json, lost: bool = False) -> None:
         """Delivers a change of labels or annotations. A lost one arrives with the next, or at the kubelet's resync."""
         files = self._volumes.downward_files(pod)
-        if files != self._files:
-            self._files = files
+        if files != self._files or self._lost:
+            self._files, self._lost = files, lost
             self._personal.attach(pod)
-        timer = threading.Timer(_RESYNC_SECONDS if lost else KUBELET_DELAY_SECONDS, self._write_files)
-        timer.daemon = True
-        timer.start()
+            timer = threading.Timer(_RESYNC_SECONDS if lost else KUBELET_DELAY_SECONDS, self._write_files)
+            timer.daemon = True
+            timer.start()
 
     def ready(self) -> bool:
         return self.pid is not None and probe.passes(self._container, self._address)

@@ -95,6 +95,18 @@ def test_an_annotation_shows_later_by_a_swap_of_links(start, pod, tmp_path, monk
 
 
 @pytest.mark.tools
+def test_a_lost_annotation_waits_for_the_resync_or_any_further_change(start, pod, monkeypatch):
+    machine = start(pod)
+    delays = []
+    monkeypatch.setattr(devpod.threading.Timer, "start", lambda timer: delays.append(timer.interval))
+    machine.pod["metadata"]["annotations"][podstate.DESIRED_ANNOTATION] = "claimed"
+    machine.devpod.update(machine.pod, lost=True)
+    machine.pod["metadata"]["annotations"]["unread"] = "1"
+    machine.devpod.update(machine.pod)
+    assert delays == [60, devpod.KUBELET_DELAY_SECONDS]
+
+
+@pytest.mark.tools
 def test_pods_share_claims_and_nothing_else_and_cannot_write_to_the_host(start, pod, tmp_path):
     (tmp_path / "host").mkdir()
     (tmp_path / "host/secret").touch()
