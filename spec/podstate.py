@@ -49,7 +49,8 @@ WRAP_UP_SECONDS = 30
 # The agent writes this file before it signals the jobs.
 ENDING_FILE = f"{STATE_DIR}/ending.json"
 # An ending agent logs these once the jobs have ended: the listing if it has a disk, and then that it has stopped.
-LISTING_EVENT, STOPPED_EVENT = "listing", "stopped"
+LISTING_EVENT = "listing"
+STOPPED_EVENT = "stopped"
 
 # The agent and sshd listen on the address in this variable, which the pod sets from status.podIP.
 ADDRESS_VARIABLE = "POD_IP"

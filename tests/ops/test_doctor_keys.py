@@ -16,7 +16,7 @@ CHECKED_APART = """
 OUTSIDE_AWS = """
     githubUrl members.organization members.team monitoring.emails.* monitoring.remoteWrite.url workflows.repository
     workflows.branch workflows.environment regions.*.buildCache.repository regions.*.buildCache.branch runners.url
-    runners.appId runners.group regions.*.pools.*.driver dockerHub.username
+    runners.appId runners.group regions.*.pools.*.driver dockerHub.username devImage.apt.* devImage.pip.*
 """
 # These refer to nothing, or only to other keys, which validation checks.
 PLAIN = """
@@ -25,7 +25,7 @@ PLAIN = """
     monitoring.remoteWrite.password regions.*.adopted.*.*.keep.* regions.*.buildCache.check regions.*.pools.*.cuda
     regions.*.buildCache.command regions.*.buildCache.directory regions.*.buildCache.env.* runners.privateKey
     regions.*.maintenance.*.exemptUsers.* regions.*.maintenance.*.reason runners.privateRanges.* runners.sets.*.pool
-    waivers.*.reason waivers.*.resource waivers.*.type dockerHub.token
+    waivers.*.reason waivers.*.resource waivers.*.type dockerHub.token devImage.dockerfile devImage.files.*
 """
 # The cut-over skips those that are gone.
 OPTIONAL = "regions.*.adopted.oldFunctions.* regions.*.adopted.oldRules.*"
