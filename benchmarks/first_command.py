@@ -8,6 +8,7 @@ The handlers, the API server, the kubelet, the gateway, the agent and OpenSSH ar
 
 import logging
 import os
+import random
 import statistics
 import sys
 import time
@@ -34,7 +35,8 @@ def settle(fleet: Fleet, count: int) -> None:
 
     bursts.keep_warm(fleet, count)
     until(lambda: fleet.tick() and quiet(), every=1, timeout=600)
-    time.sleep(1)
+    # The kubelet works on a one-second beat, and for two beats after a pod turns ready a change can miss one.
+    time.sleep(random.uniform(3, 4))
 
 
 def claims(fleet: Fleet, count: int, rounds: int) -> list[float]:
