@@ -94,7 +94,8 @@ class Jobs:
                 return True
             if process.handles_sigterm and not process.is_wrapper:
                 # One that hosts an interactive shell may be a terminal, so the jobs in that shell go first.
-                if not (any(each.is_prompt for each in process.tree()) and self._visit_all(process.children)):
+                shells = [child for child in process.children if any(each.is_prompt for each in child.tree())]
+                if not self._visit_all(shells):
                     self._due.append(process)
                 return True
         return self._visit_parent(process)
