@@ -21,8 +21,9 @@ from pathlib import Path
 
 from gpufleet.lambdas import archive
 from gpufleet.lambdas.reservations.record import Reservation, Status
-from gpufleet.lambdas.scheduling import admission, availability, lifecycle, scaling, warm
+from gpufleet.lambdas.scheduling import admission, availability, idle_nodes, lifecycle, warm
 from gpufleet.lambdas.scheduling.capacity import capacity
+from gpufleet.lambdas.scheduling.growth import grow
 from gpufleet.spec import tables
 from gpufleet.spec.settings import Members
 
@@ -154,9 +155,9 @@ def decision_time(world: World) -> Iterator[Figure]:
                 lifecycle.group_end_reason(group, case.now)
             remaining = capacity(case)
             plan = admission.admit(case, remaining)
-            scaling.grow(case, remaining, plan.waits)
-            scaling.busy_instances(case)
-            scaling.shrink(case, plan.waits)
+            grow(case, remaining, plan.waits)
+            idle_nodes.busy_instances(case)
+            idle_nodes.shrink(case, plan.waits)
             warm.removals(case, capacity(case))
             warm.additions(case, capacity(case))
             availability.rows(case, capacity(case))

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..scheduling import admission, scaling
+from ..scheduling import admission
 from ..scheduling.admission import Plan, Wait
 from ..scheduling.capacity import Capacity, capacity
+from ..scheduling.growth import Growth, grow
 from . import (
     builders,
     builds,
@@ -84,9 +85,9 @@ def _sync_pods(run: ReconcilePass) -> None:
     reports.collect(run)
 
 
-def _scale_pools(run: ReconcilePass, admitted: Admission, runner_waits: list[Wait]) -> scaling.Growth:
+def _scale_pools(run: ReconcilePass, admitted: Admission, runner_waits: list[Wait]) -> Growth:
     demand = admitted.plan.waits + runner_waits
-    growth = scaling.grow(run.snapshot, admitted.capacity, demand)
+    growth = grow(run.snapshot, admitted.capacity, demand)
     starts.refuse(run, admitted.plan.refusals + growth.refusals)
     pool_sizes.resize_pools(run, growth, demand)
     return growth
@@ -98,7 +99,7 @@ def _maintain_warm_pool(run: ReconcilePass, admitted: Admission) -> None:
         warm_pool.refill(run, _current_capacity(run, admitted))
 
 
-def _publish(run: ReconcilePass, admitted: Admission, growth: scaling.Growth) -> None:
+def _publish(run: ReconcilePass, admitted: Admission, growth: Growth) -> None:
     run.attempt("publish availability", lambda: publish.publish_availability(run, _current_capacity(run, admitted)))
     pool_operations.record_progress(run)
     publish.publish_queue(run, admitted.plan.waits, growth.progress)

@@ -4,19 +4,19 @@ from functools import partial
 
 from ...spec import tables
 from ...spec.pool_operations import LEASE_KEY, NodeStage, PoolOperation
-from ..scheduling import pool_operations, scaling
+from ..scheduling import idle_nodes, pool_operations
 from .reconcile_pass import ReconcilePass
 
 
 def exclude_rolling_nodes(run: ReconcilePass) -> None:
     """Must run before admission, or queued requests could keep a node busy and postpone its roll forever."""
     if run.snapshot.operations:
-        run.snapshot.rolling = pool_operations.rolling(run.snapshot, scaling.busy_instances(run.snapshot))
+        run.snapshot.rolling = pool_operations.rolling(run.snapshot, idle_nodes.busy_instances(run.snapshot))
 
 
 def record_progress(run: ReconcilePass) -> None:
     snapshot = run.snapshot
-    busy = scaling.busy_instances(snapshot) if snapshot.operations else set()
+    busy = idle_nodes.busy_instances(snapshot) if snapshot.operations else set()
     pools, snapshot.persisted.progress = {pool.name for pool in snapshot.settings.pools}, {}
     for operation in snapshot.operations:
         if operation.pool not in pools:

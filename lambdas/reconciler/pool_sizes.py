@@ -4,8 +4,9 @@ from functools import partial
 
 from ..clients.pools import Group
 from ..pods.objects import Node
-from ..scheduling import faults, pool_operations, scaling
+from ..scheduling import faults, idle_nodes, pool_operations
 from ..scheduling.admission import Wait
+from ..scheduling.growth import Growth
 from ..times import MINUTE
 from .reconcile_pass import ReconcilePass
 
@@ -13,13 +14,13 @@ from .reconcile_pass import ReconcilePass
 _TERMINATION_LAG = MINUTE
 
 
-def resize_pools(run: ReconcilePass, growth: scaling.Growth, waits: list[Wait]) -> None:
+def resize_pools(run: ReconcilePass, growth: Growth, waits: list[Wait]) -> None:
     snapshot = run.snapshot
     if not snapshot.groups:
         return
-    busy = scaling.busy_instances(snapshot)
-    snapshot.persisted.idle_since = scaling.idle_since(snapshot, busy)
-    removing = dict.fromkeys(scaling.shrink(snapshot, waits), False)
+    busy = idle_nodes.busy_instances(snapshot)
+    snapshot.persisted.idle_since = idle_nodes.idle_since(snapshot, busy)
+    removing = dict.fromkeys(idle_nodes.shrink(snapshot, waits), False)
     removing |= pool_operations.instances_to_remove(snapshot, busy, removing)
     if snapshot.settings.monitoring.replace_faulty_nodes:
         removing |= faults.instances_to_remove(snapshot, busy, removing)
