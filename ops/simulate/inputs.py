@@ -1,0 +1,39 @@
+"""What a simulation is given: the requests, and how the outside world behaves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One row of a trace."""
+
+    time: float
+    """Seconds after `Options.start`."""
+    user: str
+    region: str
+    type: str
+    gpus: int
+    """More than the client asks of one node makes a multi-node request. A CPU type takes 0 or 1."""
+    hours: float
+    used_hours: float | None = None
+    """The user cancels this long after the start."""
+
+
+@dataclass(frozen=True)
+class Options:
+    start: float
+    """The epoch time of the trace's second 0. It matters to `spare` by the clock and to capacity blocks."""
+    boot_minutes: float = 5
+    """From an instance's launch until its node takes work."""
+    sold_out: Mapping[str, int] = field(default_factory=dict)
+    """By pool name or instance type: the most instances that AWS gives it at once, in each region."""
+    never_join: float = 0
+    """The chance that a launched instance never becomes a node."""
+    spot_interruptions: float = 0
+    """The interruptions of a spot instance in an hour, on average."""
+    seed: int = 0
+
+
+class SimulationError(Exception):
+    """The options do not fit the stack. The message is for the user."""
