@@ -18,6 +18,12 @@ class Request:
     hours: float
     used_hours: float | None = None
     """The user cancels this long after the start."""
+    extra_hours: float = 0
+    """The user extends it by this much once it runs."""
+    max_wait_hours: float | None = None
+    """The user cancels if it has not started by then."""
+    spot: bool | None = None
+    """Whether it may run on spot. By default it may only if nothing else can serve it, as a refused user is told."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ class Fate(StrEnum):
     INTERRUPTED = "interrupted"
     """It started, and lost its node."""
     REFUSED = "refused"
+    WITHDRAWN = "withdrawn"
+    """Its user stopped waiting."""
     TIMED_OUT = "timed out"
     """It waited until the queue gave up on it."""
 
