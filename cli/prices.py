@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from ..awsclient.session import OperationError
-from ..ops.cost import table
+from ..spec.config import price_table
 
 app = typer.Typer(help="Manage the price table that cost estimates use.", no_args_is_help=True)
 
@@ -16,7 +16,7 @@ def refresh() -> None:
     """Rebuild this project's price table from the AWS Pricing API. Needs pricing:GetProducts."""
     from ..ops.cost.refresh import fetch, unpriced
 
-    path = table.location(Path.cwd())
+    path = price_table.location(Path.cwd())
     draft = path.with_suffix(".draft")
     try:
         prices = fetch(datetime.now(UTC).date())

@@ -11,8 +11,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..ops import policy
-from ..ops.cost import table
 from ..ops.report.text import split_quoted
+from ..spec.config import price_table
 
 if TYPE_CHECKING:
     from ..ops.report.report import Report
@@ -37,7 +37,7 @@ def report(
         comparison, violations = preview.read(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes())
     except OSError as error:
         refuse(f"Cannot read {file}: {error.strerror}. Give the file that pulumi preview --json wrote.")
-    result = build(comparison, table.load(Path.cwd()), violations)
+    result = build(comparison, price_table.load(Path.cwd()), violations)
     show(result, markdown)
     if result.errors or result.violations:
         raise typer.Exit(FAILED)

@@ -26,13 +26,13 @@ def usage(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Show GPU-hours and cost by user, over all regions. Exits 1, with no figures, if a region cannot be read."""
-    from ..ops.cost import table
     from ..ops.usage import ledger, tables
+    from ..spec.config import price_table
 
     now = datetime.now(UTC)
     start, end = _period(since, until, now)
     resolved = resolve(stack)
-    prices, regions = table.load(resolved.project), tables.read(resolved, now.timestamp())
+    prices, regions = price_table.load(resolved.project), tables.read(resolved, now.timestamp())
     for region in regions:
         if region.error:
             print(f"error: {region.region}: {region.error}", file=sys.stderr)

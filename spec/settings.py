@@ -4,8 +4,10 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from .buildcache import BuildCacheSettings
+from .catalogue import INSTANCES, Gpu, Instance
 from .disks import DiskSettings, bucket
 from .monitoring import MonitoringSettings
 from .names import Names
@@ -21,12 +23,28 @@ class Market(StrEnum):
 
 
 @dataclass(frozen=True)
+class Choice:
+    """An instance type that a pool may launch."""
+
+    instance: Instance
+    zones: tuple[str, ...]
+    """Those of the pool's zones that offer it."""
+    usd_per_hour: float | None = None
+    """Its on-demand price in the pool's region, whatever the pool's market, or None if that is unknown."""
+
+    @property
+    def name(self) -> str:
+        return self.instance.name
+
+
+@dataclass(frozen=True)
 class PoolSettings:
     """One Auto Scaling group. If `min_size` is below `max_size`, the reconciler sets its size."""
 
     name: str
     machine_type: str
     instance_type: str
+    """The first of `choices`."""
     market: Market
     min_size: int
     max_size: int
@@ -39,6 +57,17 @@ class PoolSettings:
     driver: str | None = None
     old_charts: bool = False
     """Whether the region still runs the Helm charts of an adopted gpu-dev deployment."""
+    listed: tuple[Choice, ...] = ()
+    """Read it through `choices`: it is empty in the settings of earlier releases."""
+
+    @property
+    def choices(self) -> tuple[Choice, ...]:
+        """The pool's instance types, in order of preference. All have the same GPUs and architecture."""
+        return self.listed or (Choice(INSTANCES[self.instance_type], self.zones),)
+
+    @property
+    def instance(self) -> Instance:
+        return self.choices[0].instance
 
 
 @dataclass(frozen=True)
@@ -128,12 +157,8 @@ class Settings:
     @classmethod
     def from_json(cls, text: str) -> "Settings":
         stored = json.loads(text)
-        pools = tuple(
-            PoolSettings(**{**pool, "market": Market(pool["market"]), "zones": tuple(pool["zones"])})
-            for pool in stored["pools"]
-        )
         nested = {
-            "pools": pools,
+            "pools": tuple(map(_pool, stored["pools"])),
             "admins": tuple(stored["admins"]),
             "amis": tuple(stored["amis"]),
             "limits": Limits(**stored["limits"]),
@@ -147,3 +172,18 @@ class Settings:
             "build_cache": stored.get("build_cache") and BuildCacheSettings(**stored["build_cache"]),
         }
         return cls(**{**stored, **nested})
+
+
+def _pool(stored: dict[str, Any]) -> PoolSettings:
+    nested = {
+        "market": Market(stored["market"]),
+        "zones": tuple(stored["zones"]),
+        "listed": tuple(map(_choice, stored.get("listed", ()))),
+    }
+    return PoolSettings(**stored | nested)
+
+
+def _choice(stored: dict[str, Any]) -> Choice:
+    if gpu := stored["instance"]["gpu"]:
+        gpu = Gpu(**gpu | {"mig_profiles": tuple(gpu["mig_profiles"])})
+    return Choice(Instance(**stored["instance"] | {"gpu": gpu}), tuple(stored["zones"]), stored["usd_per_hour"])

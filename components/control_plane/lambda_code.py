@@ -2,7 +2,6 @@
 
 import hashlib
 import tempfile
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,9 @@ from typing import Any
 import pulumi
 
 from ...lambdas import archive
-from ...spec.config.build_layout import lambda_settings
-from ...spec.config.layout import RegionLayout, resolve_region
+from ...spec.config import price_table
 from ...spec.config.models import FleetConfig
-from ...spec.config.runner_sets import sets_in
-from ...spec.disks import DiskSettings
-from ...spec.settings import Limits, Maintenance, Members, Settings
-from ..region.node_config import pool_settings
+from ...spec.config.region_settings import region_settings
 
 
 def lambda_code(config: pulumi.Output[FleetConfig], region: str, **outputs: Any) -> pulumi.Output[pulumi.Archive]:
@@ -24,34 +19,9 @@ def lambda_code(config: pulumi.Output[FleetConfig], region: str, **outputs: Any)
 
     def build(known: dict[str, Any]) -> pulumi.Archive:
         fleet: FleetConfig = known.pop("config")
-        return _file_archive(archive.build(settings(fleet.in_region(region), resolve_region(fleet, region), known)))
+        return _file_archive(archive.build(region_settings(fleet, region, price_table.load(Path.cwd()), **known)))
 
     return pulumi.Output.all(config=config, **outputs).apply(build)
-
-
-def settings(config: FleetConfig, layout: RegionLayout, known: Mapping[str, Any]) -> Settings:
-    old_charts = bool(layout.config.adopted and layout.config.adopted.old_charts)
-    return Settings(
-        prefix=config.prefix,
-        region=layout.name,
-        github_url=config.github_url,
-        admins=tuple(sorted(set(config.admins))),
-        pools=tuple(pool_settings(pool, old_charts) for pool in layout.pools),
-        warm_pool=layout.config.warm_pool,
-        limits=Limits(**config.limits.model_dump()),
-        disks=DiskSettings(**config.disks.model_dump()),
-        monitoring=config.monitoring.settings,
-        tags=dict(config.tags),
-        maintenance={
-            name: Maintenance(entry.reason, tuple(sorted(entry.exempt_users)))
-            for name, entry in layout.config.maintenance.items()
-        },
-        members=Members(**config.members.model_dump()) if config.members else None,
-        build_cache=lambda_settings(config, layout),
-        runners=bool(sets_in(config, layout)),
-        docker_hub=bool(config.docker_hub),
-        **known,
-    )
 
 
 @cache

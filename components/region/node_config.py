@@ -10,9 +10,9 @@ import yaml
 from ...images.ami.component import boot_script, driver_gate
 from ...spec import names, podstate
 from ...spec.catalogue import Instance
-from ...spec.config.layout import PoolLayout
+from ...spec.config.layout import PoolLayout, RegionLayout
+from ...spec.config.region_settings import pool_settings
 from ...spec.node_labels import boot_labels
-from ...spec.settings import PoolSettings
 
 _BOUNDARY = "gpufleet-part"
 _MAX_PODS = 110
@@ -62,26 +62,7 @@ def system_node(instance: Instance) -> NodeConfig:
     return NodeConfig(instance, {names.NODE_TYPE_LABEL: names.SYSTEM_NODE})
 
 
-def pool_node(pool: PoolLayout, old_charts: bool = False) -> NodeConfig:
-    labels = boot_labels(pool_settings(pool, old_charts))
+def pool_node(layout: RegionLayout, pool: PoolLayout) -> NodeConfig:
+    labels = boot_labels(pool_settings(layout, pool))
     taint = names.GPU_TAINT if pool.instance.gpu else names.CPU_TAINT
     return NodeConfig(pool.instance, labels, taint, pool.instance.efa_devices > 0, pool.driver)
-
-
-def pool_settings(pool: PoolLayout, old_charts: bool) -> PoolSettings:
-    capacity = pool.config.capacity
-    return PoolSettings(
-        name=pool.name,
-        machine_type=pool.config.type,
-        instance_type=pool.instance.name,
-        market=pool.config.market,
-        min_size=pool.min_size,
-        max_size=pool.max_size,
-        zones=pool.zones,
-        mig_gpus=pool.mig_gpus,
-        profiling=pool.config.profiling,
-        reservation_id=capacity.id if capacity else None,
-        ends=capacity.ends.isoformat() if capacity and capacity.ends else None,
-        driver=pool.driver,
-        old_charts=old_charts,
-    )

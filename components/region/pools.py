@@ -170,7 +170,7 @@ class NodePool(_Nodes, token="gpufleet:index:NodePool"):
         market = pool.config.market
         placement = self._placement_group(pool, group_name)
         template = self._template(
-            pool_node(pool, bool(context.layout.config.adopted and context.layout.config.adopted.old_charts)),
+            pool_node(context.layout, pool),
             ami,
             pool.root_disk_gib,
             {"volume_initialization_rate": pool.config.root_disk_init_rate},

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ...spec.config import price_table
 from ...spec.config.layout import RegionLayout, resolve_region
 from ...spec.config.models import FleetConfig
 from ...spec.prices import Prices
 from ...stacks.files import StackFile
-from ..cost import table
 from ..cost.estimate import Estimate, estimate
 from ..policy import check
 from ..policy.settings import PolicySettings
@@ -61,7 +61,7 @@ class Review:
 
 
 def review(file: StackFile, config: FleetConfig, ref: str | None = None) -> Review:
-    prices = table.load(file.path.parent)
+    prices = price_table.load(file.path.parent)
     with revision.planning(file, ref) if ref is not None else nullcontext() as old:
         from ..plan import run  # Imported late, so that an invalid config or revision fails before Pulumi loads.
 

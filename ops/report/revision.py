@@ -15,9 +15,9 @@ from ...spec.config.dev_image import MAX_FILES
 from ...spec.config.errors import ConfigError, show
 from ...spec.config.load import read_stack_file
 from ...spec.config.parse import dockerfile_in
+from ...spec.config.price_table import project_folder
 from ...spec.config.project import PROJECT_FILES, project_of
 from ...stacks.files import StackFile
-from ..cost.table import project_folder
 from ..plan.resource import Resource
 from .changes import NotComparable
 from .text import quoted, quoted_list

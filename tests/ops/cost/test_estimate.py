@@ -3,10 +3,10 @@ from datetime import date
 
 import pytest
 
-from gpufleet.ops.cost import table
 from gpufleet.ops.cost.estimate import estimate
 from gpufleet.ops.plan.resource import UNKNOWN, Resource
 from gpufleet.spec.catalogue import INSTANCES
+from gpufleet.spec.config import price_table
 from gpufleet.spec.config.errors import ConfigError
 from gpufleet.spec.prices import EVERY_REGION, UNITS, Prices, shipped
 from gpufleet.spec.regions import REGIONS
@@ -99,10 +99,10 @@ def test_the_table_names_only_what_a_plan_can_ask_for():
 def test_a_project_uses_its_own_table_and_is_told_if_that_is_damaged(tmp_path):
     (tmp_path / "Pulumi.yaml").write_text("name: gpus")
     (tmp_path / "stacks").mkdir()
-    assert table.load(tmp_path / "stacks") == shipped()
+    assert price_table.load(tmp_path / "stacks") == shipped()
     own = tmp_path / "gpufleet-prices.json"
     own.write_text(json.dumps({"date": "2027-01-02", "usd": {"us-east-1": {"eks": 1}}}), encoding="utf-8-sig")
-    assert table.load(tmp_path / "stacks") == Prices(date(2027, 1, 2), {"us-east-1": {"eks": 1}})
+    assert price_table.load(tmp_path / "stacks") == Prices(date(2027, 1, 2), {"us-east-1": {"eks": 1}})
     own.write_text(json.dumps({"date": "2027-01-02", "usd": {"us-east-1": {"eks": "0,1"}}}))
     with pytest.raises(ConfigError, match=r'usd\.us-east-1\.eks is "0,1"'):
-        table.load(tmp_path)
+        price_table.load(tmp_path)

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gpufleet.cli.main import app
-from gpufleet.ops.cost import table
+from gpufleet.spec.config import price_table
 
 LINUX = {"operatingSystem": "Linux", "tenancy": "Shared", "preInstalledSw": "NA", "capacitystatus": "Used"}
 
@@ -98,8 +98,8 @@ def test_the_table_takes_each_regions_on_demand_price_and_no_look_alike(api, tmp
     days = {datetime.now(UTC).date()}
     result = CliRunner().invoke(app, ["prices", "refresh"])
     assert result.exit_code == 0, result.output
-    assert table.load(tmp_path).date in {*days, datetime.now(UTC).date()}
-    assert table.load(tmp_path).usd == {
+    assert price_table.load(tmp_path).date in {*days, datetime.now(UTC).date()}
+    assert price_table.load(tmp_path).usd == {
         "*": {"dashboard": 3},
         "eu-west-1": {"p5.48xlarge": 58, "gp3-throughput": 0.04},
         "us-east-1": {"p5.48xlarge": 50},

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ...spec import prices
-from ...spec.config.errors import ConfigError, Problem
-from ...spec.config.project import find_project
+from .. import prices
+from .errors import ConfigError, Problem
+from .project import find_project
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 

@@ -1,0 +1,64 @@
+"""Derives the settings of a region's Lambdas from a stack's configuration."""
+
+from typing import Any
+
+from ..disks import DiskSettings
+from ..prices import Prices
+from ..settings import Choice, Limits, Maintenance, Members, PoolSettings, Settings
+from .build_layout import lambda_settings
+from .layout import PoolLayout, RegionLayout, resolve_region
+from .models import FleetConfig
+from .runner_sets import sets_in
+
+_NOT_DEPLOYED: dict[str, Any] = {
+    **dict.fromkeys(("account_id", "cluster_endpoint", "cluster_ca", "queue_url"), ""),
+    "dev_images": {},
+    "agent_images": {},
+    "amis": (),
+}
+
+
+def region_settings(fleet: FleetConfig, region: str, prices: Prices, **deployed: Any) -> Settings:
+    """`deployed` are the fields that come from resources. Those that are left out, as they are offline, are empty."""
+    config, layout = fleet.in_region(region), resolve_region(fleet, region)
+    return Settings(
+        prefix=config.prefix,
+        region=layout.name,
+        github_url=config.github_url,
+        admins=tuple(sorted(set(config.admins))),
+        pools=tuple(pool_settings(layout, pool, prices) for pool in layout.pools),
+        warm_pool=layout.config.warm_pool,
+        limits=Limits(**config.limits.model_dump()),
+        disks=DiskSettings(**config.disks.model_dump()),
+        monitoring=config.monitoring.settings,
+        tags=dict(config.tags),
+        maintenance={
+            name: Maintenance(entry.reason, tuple(sorted(entry.exempt_users)))
+            for name, entry in layout.config.maintenance.items()
+        },
+        members=Members(**config.members.model_dump()) if config.members else None,
+        build_cache=lambda_settings(config, layout),
+        runners=bool(sets_in(config, layout)),
+        docker_hub=bool(config.docker_hub),
+        **_NOT_DEPLOYED | deployed,
+    )
+
+
+def pool_settings(layout: RegionLayout, pool: PoolLayout, prices: Prices | None = None) -> PoolSettings:
+    capacity = pool.config.capacity
+    return PoolSettings(
+        name=pool.name,
+        machine_type=pool.config.type,
+        instance_type=pool.instance.name,
+        market=pool.config.market,
+        min_size=pool.min_size,
+        max_size=pool.max_size,
+        zones=pool.zones,
+        mig_gpus=pool.mig_gpus,
+        profiling=pool.config.profiling,
+        reservation_id=capacity.id if capacity else None,
+        ends=capacity.ends.isoformat() if capacity and capacity.ends else None,
+        driver=pool.driver,
+        old_charts=bool(layout.config.adopted and layout.config.adopted.old_charts),
+        listed=(Choice(pool.instance, pool.zones, prices.of(layout.name, pool.instance.name) if prices else None),),
+    )
