@@ -19,6 +19,9 @@ class Instance:
     id: str
     in_service: bool
     protected: bool
+    instance_type: str = ""
+    zone: str = ""
+    """The zone's id, if Auto Scaling gave it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,23 @@ class Group:
     @property
     def missing(self) -> int:
         return max(0, self.desired - len(self.instances))
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Instances to launch in one zone of a pool. Each that starts raises the desired capacity. None is retried."""
+
+    pool: PoolSettings
+    zone: str
+    count: int
+
+
+@dataclass(frozen=True)
+class LaunchFailure:
+    at: float
+    message: str
+    sold_out: tuple[str, ...] = ()
+    """The zones where AWS has none of the pool's instance types. A quota or a bad template names no zone."""
 
 
 @dataclass(frozen=True)
@@ -74,14 +94,14 @@ class Pools:
     def block(self, block_id: str) -> Block | None:
         return read_block(self._aws["ec2"], block_id)
 
-    def failed_launch(self, pool: PoolSettings) -> tuple[float, str] | None:
-        """Returns the time and message of the group's latest activity, if it failed."""
+    def failed_launch(self, pool: PoolSettings) -> LaunchFailure | None:
+        """Returns the group's latest activity, if it failed."""
         reply = self._aws["autoscaling"].describe_scaling_activities(
             AutoScalingGroupName=self._name(pool), MaxRecords=1
         )
         for activity in reply["Activities"][:1]:
             if activity["StatusCode"] in ("Failed", "Cancelled"):
-                return activity["StartTime"].timestamp(), activity.get("StatusMessage", "")[:200]
+                return LaunchFailure(activity["StartTime"].timestamp(), activity.get("StatusMessage", "")[:200])
         return None
 
     def spot_prices(self, instance_types: Sequence[str], now: float) -> dict[str, float]:

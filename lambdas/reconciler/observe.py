@@ -10,12 +10,12 @@ from ...spec.settings import Market, PoolSettings
 from ..context import Context
 from ..pods.objects import Pod
 from ..reservations.record import LIVE, Reservation
+from ..scheduling import launch_history
 from ..scheduling.snapshot import Snapshot, block_of, complete
 from ..times import HOUR, MINUTE, epoch
 from .lease import Lease
 from .reconcile_pass import ReconcilePass
 
-_FAILURE_TTL = 10 * MINUTE
 _SPOT_PRICE_TTL = 15 * MINUTE
 _log = logging.getLogger(__name__)
 
@@ -77,7 +77,6 @@ def _observe_pools(run: ReconcilePass) -> None:
 
     below_desired = [group.pool for group in snapshot.groups.values() if group.missing]
     run.attempt_each(lambda pool: f"read the launches of {pool.name}", partial(_observe_launches, run), below_desired)
-    state.failed_launches = {k: v for k, v in state.failed_launches.items() if snapshot.now - v[0] < _FAILURE_TTL}
 
     spot = sorted({pool.instance_type for pool in snapshot.settings.pools if pool.market is Market.SPOT})
     if spot and snapshot.now - state.priced_at > _SPOT_PRICE_TTL:
@@ -100,4 +99,4 @@ def _observe_block(run: ReconcilePass, block_id: str) -> None:
 
 def _observe_launches(run: ReconcilePass, pool: PoolSettings) -> None:
     if failure := run.context.pools.failed_launch(pool):
-        run.snapshot.persisted.failed_launches[pool.name] = failure
+        launch_history.record_failure(run.snapshot, pool, failure)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from ..scheduling import admission
 from ..scheduling.admission import Plan, Wait
 from ..scheduling.capacity import Capacity, capacity
-from ..scheduling.growth import Growth, grow
+from ..scheduling.growth import Growth
+from ..scheduling.scaling import plan_scaling
 from . import (
     builders,
     builds,
@@ -86,11 +87,10 @@ def _sync_pods(run: ReconcilePass) -> None:
 
 
 def _scale_pools(run: ReconcilePass, admitted: Admission, runner_waits: list[Wait]) -> Growth:
-    demand = admitted.plan.waits + runner_waits
-    growth = grow(run.snapshot, admitted.capacity, demand)
-    starts.refuse(run, admitted.plan.refusals + growth.refusals)
-    pool_sizes.resize_pools(run, growth, demand)
-    return growth
+    scaling = plan_scaling(run.snapshot, admitted.capacity, admitted.plan.waits + runner_waits)
+    starts.refuse(run, admitted.plan.refusals + scaling.growth.refusals)
+    pool_sizes.resize_pools(run, scaling)
+    return scaling.growth
 
 
 def _maintain_warm_pool(run: ReconcilePass, admitted: Admission) -> None:

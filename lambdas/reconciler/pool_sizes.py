@@ -4,9 +4,7 @@ from functools import partial
 
 from ..clients.pools import Group
 from ..pods.objects import Node
-from ..scheduling import faults, idle_nodes, pool_operations
-from ..scheduling.admission import Wait
-from ..scheduling.growth import Growth
+from ..scheduling.scaling import Scaling
 from ..times import MINUTE
 from .reconcile_pass import ReconcilePass
 
@@ -14,23 +12,14 @@ from .reconcile_pass import ReconcilePass
 _TERMINATION_LAG = MINUTE
 
 
-def resize_pools(run: ReconcilePass, growth: Growth, waits: list[Wait]) -> None:
-    snapshot = run.snapshot
-    if not snapshot.groups:
-        return
-    busy = idle_nodes.busy_instances(snapshot)
-    snapshot.persisted.idle_since = idle_nodes.idle_since(snapshot, busy)
-    removing = dict.fromkeys(idle_nodes.shrink(snapshot, waits), False)
-    removing |= pool_operations.instances_to_remove(snapshot, busy, removing)
-    if snapshot.settings.monitoring.replace_faulty_nodes:
-        removing |= faults.instances_to_remove(snapshot, busy, removing)
-    resize = partial(_resize, run, busy, removing, growth.sizes)
-    run.attempt_each(lambda group: f"resize the pool {group.pool.name}", resize, snapshot.groups.values())
+def resize_pools(run: ReconcilePass, scaling: Scaling) -> None:
+    resize = partial(_resize, run, scaling)
+    run.attempt_each(lambda group: f"resize the pool {group.pool.name}", resize, run.snapshot.groups.values())
 
 
-def _resize(run: ReconcilePass, busy: set[str], removing: dict[str, bool], sizes: dict[str, int], group: Group) -> None:
-    """`removing` maps each instance to terminate to whether it should be replaced."""
-    pools, pool, size = run.context.pools, group.pool, sizes.get(group.pool.name)
+def _resize(run: ReconcilePass, scaling: Scaling, group: Group) -> None:
+    pools, pool, busy = run.context.pools, group.pool, scaling.busy
+    size = scaling.growth.sizes.get(pool.name)
     # Scale up immediately, but scale down only after the busy instances are protected.
     if size is not None and size > group.desired:
         pools.resize(pool, size)
@@ -43,8 +32,8 @@ def _resize(run: ReconcilePass, busy: set[str], removing: dict[str, bool], sizes
     nodes = run.snapshot.nodes_by_instance()
     for instance in group.instances:
         node = nodes.get(instance.id)
-        if instance.id in removing and size is None:
-            _retire(run, instance.id, node, removing[instance.id])
+        if instance.id in scaling.removals:
+            _retire(run, instance.id, node, scaling.removals[instance.id])
         elif node and node.retiring_since and run.snapshot.now - node.retiring_since >= _TERMINATION_LAG:
             run.snapshot.nodes[node.name] = run.context.cluster.set_retiring(node, None)
             run.requeue_soon = True

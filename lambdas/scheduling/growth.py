@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...spec.node_labels import guaranteed_labels
 from ...spec.settings import Market, PoolSettings
-from ..clients.pools import Group, Instance
+from ..clients.pools import Group, Instance, Launch
 from ..pods.objects import Node, finishes_in_time
 from ..reservations.record import Reservation
 from ..reservations.request import pools_for, units_of
@@ -21,6 +21,10 @@ _MARKET_PREFERENCE = (Market.CAPACITY_BLOCK, Market.RESERVATION, Market.ON_DEMAN
 class Growth:
     sizes: dict[str, int] = field(default_factory=dict)
     """The new desired capacity of each pool that changes."""
+    launches: list[Launch] = field(default_factory=list)
+    """Made after the sizes are set."""
+    kept: set[str] = field(default_factory=set)
+    """The instances, idle or still starting, on which waiting work will start soon."""
     progress: dict[str, str] = field(default_factory=dict)
     """The launch stage for each request that a new node will serve, by the id of its first row."""
     refusals: list[tuple[list[Reservation], str]] = field(default_factory=list)
@@ -33,6 +37,7 @@ class _PendingNode:
     pool: PoolSettings
     free: dict[str, int]
     stage: str
+    instance_id: str = ""
 
 
 def grow(snapshot: Snapshot, capacity: Capacity, waits: list[Wait]) -> Growth:
@@ -51,6 +56,7 @@ def grow(snapshot: Snapshot, capacity: Capacity, waits: list[Wait]) -> Growth:
         size = _size(group, planner.requested[name], snapshot)
         if group.min_size < group.max_size and size != group.desired:
             growth.sizes[name] = size
+    growth.kept = planner.kept - {""}
     return growth
 
 
@@ -71,11 +77,11 @@ class _Planner:
     def __init__(self, snapshot: Snapshot, capacity: Capacity) -> None:
         self._snapshot = snapshot
         self._capacity = capacity
-        self._assigned_nodes: set[str] = set()
+        self.kept: set[str] = set()
         self.requested: Counter[str] = Counter()
         nodes = snapshot.nodes_by_instance()
         self._pending = [
-            _PendingNode(group.pool, dict(units_of(group.pool)), stage)
+            _PendingNode(group.pool, dict(units_of(group.pool)), stage, instance.id)
             for group in snapshot.groups.values()
             for instance in group.instances
             if (stage := launch_stage(instance, nodes.get(instance.id), snapshot))
@@ -88,6 +94,7 @@ class _Planner:
             found = self._request_node(pool)
         if found:
             found.free[row.gpu_type] -= row.units
+            self.kept.add(found.instance_id)
         return found
 
     def plan_group(self, group: list[Reservation]) -> _PendingNode | None:
@@ -97,19 +104,19 @@ class _Planner:
         for place in dict.fromkeys((pool.zones[0], pool.instance_type) for pool in pools):
             local = [pool for pool in pools if (pool.zones[0], pool.instance_type) == place]
             idle = [
-                host.node.name
+                host.node.instance_id
                 for host in self._capacity.get(row.gpu_type, ())
                 if host.free == host.total == row.units
                 and (host.node.zone, host.node.instance_type) == place
                 and host.suits(row)
                 and finishes_in_time(host.usable_until, self._snapshot.now, row.seconds)
-                and host.node.name not in self._assigned_nodes
+                and host.node.instance_id not in self.kept
             ][: len(group) - 1]
             pending = self._pending_that_fit(row, local)[: len(group) - len(idle)]
             missing = len(group) - len(idle) - len(pending)
             slots = [pool for pool in local for _ in range(self._headroom(pool))]
             if missing <= len(slots):
-                self._assigned_nodes.update(idle)
+                self.kept.update(idle, (node.instance_id for node in pending))
                 pending += [self._request_node(pool) for pool in slots[:missing]]
                 for node in pending:
                     node.free[row.gpu_type] = 0
@@ -156,10 +163,7 @@ class _Planner:
         return [node for node in self._pending if node.pool.name in usable and node.free[gpu_type] >= units]
 
     def _headroom(self, pool: PoolSettings) -> int:
-        group, block = self._snapshot.groups.get(pool.name), block_of(pool)
-        if group is None or (block and not self._snapshot.active_blocks.get(block)):
-            return 0
-        return max(0, group.max_size - len(group.instances) - self.requested[pool.name])
+        return max(0, headroom(self._snapshot, pool) - self.requested[pool.name])
 
     def _request_node(self, pool: PoolSettings) -> _PendingNode:
         self.requested[pool.name] += 1
@@ -168,6 +172,14 @@ class _Planner:
             stage += f", but none could start in {', '.join(pool.zones)}. Still trying. AWS says: {failure[1]}"
         self._pending.append(_PendingNode(pool, dict(units_of(pool)), stage))
         return self._pending[-1]
+
+
+def headroom(snapshot: Snapshot, pool: PoolSettings) -> int:
+    """Returns how many more instances the pool may be asked for now."""
+    group, block = snapshot.groups.get(pool.name), block_of(pool)
+    if group is None or snapshot.drained(pool.name) or (block and not snapshot.active_blocks.get(block)):
+        return 0
+    return max(0, group.max_size - len(group.instances))
 
 
 def launch_stage(instance: Instance, node: Node | None, snapshot: Snapshot) -> str | None:
