@@ -53,7 +53,7 @@ class _Parser(yaml.BaseLoader):
 def read(path: Path) -> tuple[Any, list[Problem]]:
     """Returns the file's contents, and a problem for each duplicate key."""
     try:
-        root = yaml.compose(_text(path), Loader=_Parser)
+        root = yaml.compose(read_text(path), Loader=_Parser)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = str(error.problem).replace("'\\t' that cannot start any token", "tab; indent with spaces")
@@ -70,14 +70,14 @@ def _config_error(text: str) -> ConfigError:
     return ConfigError([Problem((), text)])
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise _config_error(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise _config_error(f"{path.name} is larger than the limit of {MAX_BYTES // 1024} KiB")
+    if len(data) > max_bytes:
+        raise _config_error(f"{path.name} is larger than the limit of {max_bytes // 1024:,} KiB")
     try:
         return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:

@@ -1,0 +1,1 @@
+"""Reads, writes and generates traces: CSV files of requests, for `gpufleet simulate`."""
