@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from ...spec import catalogue, node_labels
 from ..pods.objects import Pod, finishes_in_time
-from ..reservations.record import STARTED, WAITING, Reservation
+from ..reservations.record import STARTED, Reservation
 from ..reservations.request import gpus_of, pools_for
 from ..times import MINUTE, format_utc
 from .capacity import UNKNOWN, Capacity, NodeCapacity, matches, required_labels, wants_profiling
+from .placement import NodeCosts
 from .snapshot import Snapshot, complete
 
 # After this long, a request can be overtaken only by work that ends before it could start.
@@ -47,16 +48,14 @@ class Plan:
 
 def admit(snapshot: Snapshot, capacity: Capacity) -> Plan:
     """Plans starts, oldest request first and verify's last, and subtracts them from `capacity` in place."""
-    plan, suitable = Plan(), _SuitableNodes(capacity)
+    plan, suitable, costs = Plan(), _SuitableNodes(capacity), NodeCosts(snapshot, capacity)
     cap = snapshot.settings.limits.max_gpus_per_user
     gpus_by_user: dict[str, float] = defaultdict(float)
-    for row in snapshot.rows.values():
+    for row in snapshot.rows.values() if cap is not None else ():
         gpus_by_user[row.user_id] += gpus_of(row) if row.status in STARTED else 0
 
-    for group in sorted(snapshot.by_group(), key=lambda group: bool(group[0].verify_run)):
+    for group in sorted(snapshot.waiting_groups(), key=lambda group: bool(group[0].verify_run)):
         row = group[0]
-        if any(member.status not in WAITING for member in group):
-            continue
         gpus = gpus_of(row) * len(group)
         if not complete(group):
             plan.waits.append(Wait(group, "Waiting for the rest of the group's requests", False))
@@ -66,7 +65,7 @@ def admit(snapshot: Snapshot, capacity: Capacity) -> Plan:
             plan.waits.append(Wait(group, f"Waiting for your other reservations: each user may hold {cap} GPUs", False))
         elif row.verify_run and _users_wait_for(row, plan.waits):
             plan.waits.append(Wait(group, "Waiting behind users' requests", False))
-        elif placements := _place(group, suitable(row), snapshot):
+        elif placements := _place(group, suitable(row), costs, snapshot.now):
             plan.starts.append(placements)
             gpus_by_user[row.user_id] += gpus
         elif reason := _unsatisfiable_reason(row, snapshot):
@@ -76,7 +75,8 @@ def admit(snapshot: Snapshot, capacity: Capacity) -> Plan:
             plan.waits.append(Wait(group, _wait_reason(group, suitable(row), snapshot.now), needs_capacity))
             if not row.verify_run and snapshot.now - row.created_at >= STARVATION_THRESHOLD:
                 _hold(group, suitable(row), snapshot.now)
-    _estimate(plan.waits, capacity, snapshot.now)
+    if plan.waits:
+        _estimate(plan.waits, capacity, snapshot.now)
     return plan
 
 
@@ -109,8 +109,8 @@ class _SuitableNodes:
         return self._by_shape[shape]
 
 
-def _place(group: Group, hosts: list[NodeCapacity], snapshot: Snapshot) -> list[Placement]:
-    row, now = group[0], snapshot.now
+def _place(group: Group, hosts: list[NodeCapacity], costs: NodeCosts, now: float) -> list[Placement]:
+    row = group[0]
     units, end, profiling = row.units, now + row.seconds, wants_profiling(row)
     fitting = [
         h
@@ -118,17 +118,25 @@ def _place(group: Group, hosts: list[NodeCapacity], snapshot: Snapshot) -> list[
         if h.free >= units and end <= h.held_from and finishes_in_time(h.usable_until, now, row.seconds)
     ]
     if units == 1 and not (row.is_multinode or row.needs_own_pod):
-        warm = [(host, pod) for host in fitting if host.profiling == profiling for pod in host.warm if pod.ready]
-        if warm:
+        alike = [host for host in fitting if host.profiling == profiling]
+        paid_for = [host for host in alike if not costs.is_elastic(host)]
+        if warm := [(host, pod) for host in paid_for or alike for pod in host.warm if pod.ready]:
             host, pod = min(warm, key=lambda found: found[0].free)
             host.warm.remove(pod)
             host.occupy(1, end)
             return [Placement(row, host, [], pod, host.held_for)]
 
-    def cost(host: NodeCapacity) -> tuple[bool, bool, bool, bool, int, int]:
-        waits, evictions = host.must_wait(units), host.evictions(units) if host.warm else 0
-        # A requeued row still names the node where it failed to start. Prefer full nodes, to keep empty ones free.
-        return host.node.name == row.node_name, host.profiling != profiling, host.spot, waits, host.free, evictions
+    def cost(host: NodeCapacity) -> tuple[float, ...]:
+        return (
+            host.node.name == row.node_name,  # A requeued row still names the node where it failed to start.
+            host.profiling != profiling,
+            costs.is_elastic(host),
+            host.spot,
+            host.must_wait(units),
+            costs.added_seconds(host, end),
+            host.free,  # Full nodes first, to keep empty ones free.
+            host.evictions(units) if host.warm else 0,
+        )
 
     chosen = _alike(fitting, len(group), cost)
     return [

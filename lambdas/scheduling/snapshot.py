@@ -1,6 +1,7 @@
 """A region at one moment: the input of every decision."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from ...spec.settings import Market, PoolSettings, Settings
 from ..clients.pools import Group
 from ..pods.objects import Node, Pod
 from ..pods.runners import Runner
-from ..reservations.record import STARTED, Reservation, Status
+from ..reservations.record import STARTED, WAITING, Reservation, Status
 from ..times import MINUTE
 
 # AWS starts to end a block's instances 30 minutes before the block itself ends.
@@ -124,10 +125,19 @@ class Snapshot:
 
     def by_group(self) -> list[list[Reservation]]:
         """Returns multi-node groups, oldest first and in rank order. Most reservations are a group of one."""
-        groups = defaultdict(list)
-        for row in sorted(self.rows.values(), key=lambda row: (row.created_at, row.reservation_id)):
-            groups[row.group].append(row)
-        return [sorted(members, key=lambda row: row.node_index or 0) for members in groups.values()]
+        return _grouped(self.rows.values())
+
+    def waiting_groups(self) -> list[list[Reservation]]:
+        """Returns those of `by_group` whose members all wait. They may be incomplete."""
+        rows = [row for row in self.rows.values() if row.master_reservation_id or row.status in WAITING]
+        return [group for group in _grouped(rows) if all(row.status in WAITING for row in group)]
+
+
+def _grouped(rows: Iterable[Reservation]) -> list[list[Reservation]]:
+    groups = defaultdict(list)
+    for row in sorted(rows, key=lambda row: (row.created_at, row.reservation_id)):
+        groups[row.group].append(row)
+    return [sorted(members, key=lambda row: row.node_index or 0) for members in groups.values()]
 
 
 def block_of(pool: PoolSettings) -> str | None:

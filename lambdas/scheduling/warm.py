@@ -1,21 +1,22 @@
 """Decides which warm pods to delete, and where to add new ones."""
 
 from collections import defaultdict
-from itertools import chain
 
 from ..pods.objects import Pod
 from ..pods.template import warm_revision
 from ..times import HOUR, MINUTE
 from .capacity import Capacity, NodeCapacity
+from .placement import NodeCosts
 from .snapshot import Snapshot
 from .timeouts import POD_SCHEDULING_TIMEOUT, POD_START_TIMEOUT
 
-_MAX_AGE = 12 * HOUR
+MAX_AGE = 12 * HOUR
 
 
 def removals(snapshot: Snapshot, capacity: Capacity) -> list[Pod]:
     owners = snapshot.owners()
-    eligible = {pod.name: host for host in filter(_allows_warm, chain(*capacity.values())) for pod in host.warm}
+    allowed = _allowed_hosts(snapshot, capacity)
+    eligible = {pod.name: host for hosts in allowed.values() for host in hosts for pod in host.warm}
     removed, by_type = [], defaultdict(list)
     for pod in snapshot.pods.values():
         if pod.warm and pod.name not in owners:
@@ -32,29 +33,46 @@ def removals(snapshot: Snapshot, capacity: Capacity) -> list[Pod]:
         removed += pods[target:]
         # Replace one pod at a time, once the last replacement is ready, so that a broken image costs only one pod.
         settled = all(pod.ready and snapshot.now - pod.created_at >= MINUTE for pod in kept if pod.name not in outdated)
-        below_target = len(kept) < target and any(host.empty > 0 for host in capacity[gpu_type] if _allows_warm(host))
+        below_target = len(kept) < target and any(host.empty > 0 for host in allowed[gpu_type])
         if settled and not below_target and not any(pod.gpu_type == gpu_type for pod in removed):
             removed += [pod for pod in kept if pod.name in outdated][-1:]
     return removed
 
 
 def additions(snapshot: Snapshot, capacity: Capacity) -> list[tuple[str, NodeCapacity]]:
-    """Pods that are still starting count towards the target. New ones go on the fullest nodes."""
+    """Pods that are still starting count towards the target."""
     added = []
-    for gpu_type, target in sorted(snapshot.settings.warm_pool.items()):
-        hosts = capacity.get(gpu_type, [])
-        missing = target - sum(len(host.warm) for host in hosts)
-        eligible = filter(_allows_warm, hosts)
-        for host in sorted(eligible, key=lambda host: (host.profiling, host.usable_until is not None, host.empty)):
+    for gpu_type, hosts in sorted(_allowed_hosts(snapshot, capacity).items()):
+        missing = snapshot.settings.warm_pool[gpu_type] - sum(len(host.warm) for host in capacity.get(gpu_type, ()))
+        for host in hosts:
             count = max(0, min(missing, host.empty - host.saving))
             added += [(gpu_type, host)] * count
             missing -= count
     return added
 
 
-def _allows_warm(host: NodeCapacity) -> bool:
-    """A direct claim bypasses admission, so warm pods must stay off the nodes that admission would not use."""
-    return not host.spot and host.held_for is None
+def _allowed_hosts(snapshot: Snapshot, capacity: Capacity) -> dict[str, list[NodeCapacity]]:
+    """Returns the nodes that may have warm pods of each type, best first.
+
+    A direct claim bypasses admission and takes any warm pod, so none may be where admission would not put it: on
+    spot, on a held node, on an elastic node while a paid-for one has room, or on an empty one while a busy one has.
+    """
+    costs = NodeCosts(snapshot, capacity)
+
+    def tier(host: NodeCapacity) -> tuple[bool, bool, bool]:
+        elastic = costs.is_elastic(host)
+        return host.profiling, elastic, elastic and costs.busy_until(host) <= snapshot.now
+
+    def rank(host: NodeCapacity) -> tuple[float, ...]:
+        busy_until = costs.busy_until(host) if costs.is_elastic(host) else 0
+        return *tier(host), host.usable_until is not None, -busy_until, host.empty
+
+    allowed = {}
+    for gpu_type in snapshot.settings.warm_pool:
+        hosts = [host for host in capacity.get(gpu_type, ()) if host.free and not host.spot and host.held_for is None]
+        hosts.sort(key=rank)
+        allowed[gpu_type] = [host for host in hosts if not costs.is_elastic(host) or tier(host) == tier(hosts[0])]
+    return allowed
 
 
 def _stuck(pod: Pod, now: float) -> bool:
@@ -63,4 +81,4 @@ def _stuck(pod: Pod, now: float) -> bool:
 
 def _outdated(pod: Pod, host: NodeCapacity, snapshot: Snapshot) -> bool:
     revision = warm_revision(pod.gpu_type or "", host.node, host.usable_until, snapshot.settings)
-    return pod.revision != revision or snapshot.now - pod.created_at > _MAX_AGE
+    return pod.revision != revision or snapshot.now - pod.created_at > MAX_AGE
