@@ -118,6 +118,9 @@ def _tree(layout: RegionLayout, primary: bool, resources: int) -> Tree:
     for pool in layout.pools:
         pools.add_row(*_row(pool))
     tree.add(pools)
+    for pool in layout.pools:
+        if pool.spare:
+            tree.add(f"Spare nodes in {pool.name}: {'; '.join(str(each) for each in pool.config.spare if each.nodes)}")
     warm = [f"{count} {name}" for name, count in sorted(layout.config.warm_pool.items()) if count]
     tree.add(f"Warm pods: {', '.join(warm) or 'none'}")
     return tree

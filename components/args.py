@@ -19,6 +19,20 @@ class SizeArgs(TypedDict, total=False):
     """The maximum number of nodes that the pool scales up to for queued requests."""
 
 
+class SpareArgs(TypedDict, total=False):
+    """Empty nodes that an elastic pool keeps ready, always or at certain times. A number alone means always."""
+
+    nodes: Required[int]
+    """The number of empty nodes. Each that is used is replaced, up to the pool's maximum size."""
+    days: str
+    """The days on which the period starts, such as `mon-fri` or `[mon, wed]`. Default: 'mon-sun'."""
+    hours: str
+    """The period of each day, such as `"08:00-19:00"`. It may run past midnight, as `"22:00-06:00"` does. Default:
+    '00:00-24:00'."""
+    time_zone: str
+    """The IANA time zone of `days` and `hours`, such as `America/New_York`. Default: 'UTC'."""
+
+
 class ReservationArgs(TypedDict, total=False):
     """An EC2 On-Demand Capacity Reservation that you own."""
 
@@ -57,6 +71,9 @@ class PoolArgs(TypedDict, total=False):
     """The machine type that users request with the client, such as `h100`."""
     size: Required[int | SizeArgs]
     """A fixed number of nodes, or `{min, max}` for an elastic pool that scales with the queue."""
+    spare: int | SpareArgs | Sequence[SpareArgs]
+    """Empty nodes that an elastic pool [keeps ready](capacity.md#keep-spare-nodes-ready), and is billed for. Where
+    periods overlap, the largest applies. Default: none."""
     instance_type: str | None
     """The EC2 instance type, which must have the GPU of `type`. Default: the first such type the region offers."""
     zone: str | None

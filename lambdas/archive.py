@@ -2,10 +2,11 @@
 
 from functools import cache
 from importlib.metadata import distribution
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from ..spec.archives import stable_zip
 from ..spec.settings import SETTINGS_FILE, Settings
+from ..spec.spare import DEFAULT_TIME_ZONE
 
 _ROOT = Path(__file__).parent.parent
 
@@ -33,7 +34,15 @@ _LIBRARIES = {
 
 def build(settings: Settings) -> bytes:
     """Returns a reproducible zip file, so that an unchanged function has no diff on any machine."""
-    return stable_zip(_code() | {SETTINGS_FILE: settings.to_json().encode()})
+    return stable_zip(_code() | _time_zones(settings) | {SETTINGS_FILE: settings.to_json().encode()})
+
+
+def _time_zones(settings: Settings) -> dict[str, bytes]:
+    """Returns the part of tzdata that the settings name. Lambda does not promise a time zone database."""
+    named = {window.time_zone for pool in settings.pools for window in pool.spare} - {DEFAULT_TIME_ZONE}
+    zones = [PurePosixPath("tzdata/zoneinfo", name) for name in named]
+    packages = {folder / "__init__.py" for zone in zones for folder in zone.parents[:-1]}
+    return {str(path): distribution("tzdata").locate_file(path).read_bytes() for path in sorted({*zones, *packages})}
 
 
 @cache

@@ -35,6 +35,8 @@ CPU_TAINT = "gpufleet/reservable"
 # AWS tags
 DEPLOYMENT_TAG = "gpufleet:deployment"
 POOL_TAG = "gpufleet:pool"
+# On a pool's Auto Scaling group: the node-hours a week that `spare` adds to its minimum. Plans and previews price it.
+SPARE_TAG = "gpufleet:spare-node-hours"
 AMI_FAMILY_TAG = "gpufleet:ami-family"
 
 

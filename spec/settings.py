@@ -11,6 +11,7 @@ from .catalogue import INSTANCES, Gpu, Instance
 from .disks import DiskSettings, bucket
 from .monitoring import MonitoringSettings
 from .names import Names
+from .spare import Window
 
 SETTINGS_FILE = "settings.json"
 
@@ -59,6 +60,7 @@ class PoolSettings:
     """Whether the region still runs the Helm charts of an adopted gpu-dev deployment."""
     listed: tuple[Choice, ...] = ()
     """Read it through `choices`: it is empty in the settings of earlier releases."""
+    spare: tuple[Window, ...] = ()
 
     @property
     def choices(self) -> tuple[Choice, ...]:
@@ -179,6 +181,7 @@ def _pool(stored: dict[str, Any]) -> PoolSettings:
         "market": Market(stored["market"]),
         "zones": tuple(stored["zones"]),
         "listed": tuple(map(_choice, stored.get("listed", ()))),
+        "spare": tuple(Window(**each | {"days": tuple(each["days"])}) for each in stored.get("spare", ())),
     }
     return PoolSettings(**stored | nested)
 

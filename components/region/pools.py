@@ -11,6 +11,7 @@ from ...spec import names
 from ...spec.catalogue import X86_64
 from ...spec.config.layout import PoolLayout, RegionLayout
 from ...spec.settings import Market
+from ...spec.spare import weekly_node_hours
 from ..account.amis import root_device, stock_ami
 from ..base import Component, Site, after
 from ..inputs import as_input
@@ -110,9 +111,11 @@ class _Nodes(Component):
         min_size: int,
         max_size: int,
         distribution: str | None = None,
+        spare_node_hours: float = 0,
     ) -> aws.autoscaling.Group:
         """Creates the group without instance refresh, so a new template affects only new nodes and ends no work."""
         elastic = min_size != max_size
+        tags = self._tags | ({names.SPARE_TAG: f"{spare_node_hours:.2f}"} if spare_node_hours else {})
         return aws.autoscaling.Group(
             self._name,
             name=self._tags["Name"],
@@ -126,7 +129,8 @@ class _Nodes(Component):
             # AZRebalance terminates nodes without draining them.
             suspended_processes=["AZRebalance"],
             tags=[
-                {"key": key, "value": value, "propagate_at_launch": True} for key, value in sorted(self._tags.items())
+                {"key": key, "value": value, "propagate_at_launch": key in self._tags}
+                for key, value in sorted(tags.items())
             ],
             # The provider would stop at the first failed launch. GPUs sell out, and that must not fail the stack.
             wait_for_capacity_timeout="0",
@@ -180,7 +184,10 @@ class NodePool(_Nodes, token="gpufleet:index:NodePool"):
             capacity_reservation_specification=self._reservation(pool),
             placement={"group_name": placement} if placement else None,
         )
-        self.group = self._group(template, self._subnets(pool.zones), pool.min_size, pool.max_size)
+        spare = weekly_node_hours(pool.spare, pool.min_size)
+        self.group = self._group(
+            template, self._subnets(pool.zones), pool.min_size, pool.max_size, spare_node_hours=spare
+        )
         self.register_outputs({"groupName": self.group.name})
 
     def _reservation(self, pool: PoolLayout) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ from enum import StrEnum
 from ...spec.monitoring import NAMESPACE
 from ...spec.pins import KUBERNETES_SUPPORT_ENDS
 from ...spec.settings import Market
+from ...spec.spare import WEEK_HOURS
 from ..plan.groups import NodeGroup
 from ..plan.resource import Resource, as_int, as_list, dig
 
@@ -25,7 +26,8 @@ class Charge:
     label: str
     item: str = ""
     """Its key in the price table, if it has one."""
-    at_rest: int = 1
+    at_rest: float = 1
+    """An average over the week, so a fraction for spare nodes that follow the clock."""
     at_full: int = 1
     basis: Basis = Basis.LIST
 
@@ -107,7 +109,9 @@ def of_resource(resource: Resource, today: date) -> list[Charge]:
 
 def of_group(group: NodeGroup) -> Iterator[Charge]:
     basis = {Market.SPOT: Basis.SPOT, Market.CAPACITY_BLOCK: Basis.PREPAID}.get(group.market, Basis.LIST)
-    running = group.max_size if basis is Basis.PREPAID else group.min_size
+    running: float = group.max_size if basis is Basis.PREPAID else group.min_size
+    if group.spare_node_hours:
+        running += group.spare_node_hours / WEEK_HOURS
     # A reservation is billed whether or not anything runs in it.
     billed = group.max_size if group.reservation else running
     label = f"{group.name}: {group.instance_type}, {group.market.value}"

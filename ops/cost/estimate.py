@@ -1,5 +1,6 @@
 """Applies prices to the resources' charges."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -67,12 +68,12 @@ class Line:
     @property
     def quantity(self) -> str:
         low, high = self.charge.at_rest, self.charge.at_full
-        return f"{high:,}" if low == high else f"{low:,}-{high:,}"
+        return f"{high:,}" if low == high else f"{low:,.2f}".rstrip("0").rstrip(".") + f"-{high:,}"
 
-    def _amount(self, count: int) -> Amount:
+    def _amount(self, count: float) -> Amount:
         if not count:
             return Amount()
-        owed = Counter({f"{self.region} {self.charge.item or self.charge.label}": count})
+        owed = Counter({f"{self.region} {self.charge.item or self.charge.label}": math.ceil(count)})
         if self.charge.basis is Basis.PREPAID:
             return Amount(prepaid=owed)
         if self.price is None:
@@ -137,7 +138,7 @@ class Estimate:
 
 
 def estimate(resources: Iterable[Resource], prices: Prices) -> Estimate:
-    """Prices pools at their minimum size ("at rest") and maximum size ("at full"), as of the price table's date."""
+    """Prices pools at their minimum size with their spare nodes ("at rest"), and at their maximum size ("at full")."""
     resources = list(resources)
     found = [(each.location, charge) for each in resources for charge in charges.of_resource(each, prices.date)]
     found += [(each.resource.location, c) for each in node_groups(resources).values() for c in charges.of_group(each)]

@@ -74,7 +74,7 @@ def render(review: Review, warnings: Sequence[str]) -> str:
     return environment.get_template("page.html").render(
         review=review,
         regions=regions,
-        min_gpus=sum(pool.cost.charge.at_rest * pool.gpus_per_node for pool in pools),
+        min_gpus=sum(int(pool.cost.charge.at_rest) * pool.gpus_per_node for pool in pools),
         max_gpus=sum(pool.group.max_size * pool.gpus_per_node for pool in pools),
         pool_count=sum(bool(pool.group.pool) for pool in pools),
         tags=tags,

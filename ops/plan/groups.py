@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ...spec.names import POOL_TAG
+from ...spec.names import POOL_TAG, SPARE_TAG
 from ...spec.settings import Market
 from .resource import UNKNOWN, Resource, as_int, as_list, dig
 
@@ -23,8 +23,16 @@ class NodeGroup:
     @property
     def pool(self) -> str | None:
         """The pool's name, or None for a group that users cannot reserve."""
+        return self._tag(POOL_TAG)
+
+    @property
+    def spare_node_hours(self) -> float:
+        """What `spare` adds to the minimum size in a week."""
+        return float(self._tag(SPARE_TAG) or 0)
+
+    def _tag(self, key: str) -> str | None:
         tags = as_list(self.resource.inputs.get("tags"))
-        return next((dig(tag, "value") for tag in tags if dig(tag, "key") == POOL_TAG), None)
+        return next((dig(tag, "value") for tag in tags if dig(tag, "key") == key), None)
 
     @property
     def name(self) -> str:

@@ -91,12 +91,19 @@ def describe(group: NodeGroup) -> str:
     if not group.template:
         return f"{group.size} nodes"
     reservation = f" {quoted(group.reservation)}" if group.reservation else ""
-    return f"{group.size} x {quoted(group.instance_type)}, {group.market.value}{reservation}"
+    spare = f", {_spare(group)}" if group.spare_node_hours else ""
+    return f"{group.size} x {quoted(group.instance_type)}, {group.market.value}{reservation}{spare}"
+
+
+def _spare(group: NodeGroup) -> str:
+    return f"{group.spare_node_hours:,.0f} spare node-hours a week"
 
 
 def _edits(change: Change, old: NodeGroup, new: NodeGroup) -> Iterator[str]:
     now = ["is replaced"] if change.op is Op.REPLACE else []
     now += [f"goes from {old.size} to {new.size} nodes"] if old.size != new.size else []
+    if old.spare_node_hours != new.spare_node_hours:
+        now.append(f"goes from {old.spare_node_hours:,.0f} to {_spare(new)}")
     if new.zones and old.zones != new.zones:
         now.append(f"moves from {quoted_list(old.zones)} to {quoted_list(new.zones)}")
     changed = {key for key in (*old.template, *new.template) if old.template.get(key) != new.template.get(key)}

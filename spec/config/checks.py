@@ -50,6 +50,7 @@ def check(fleet: FleetConfig) -> Iterator[Finding]:
         for pool in layout.pools:
             base = ("regions", layout.name, "pools", pool.name)
             yield from _market(base, pool)
+            yield from _spare(base, pool)
             yield from _hardware(base, pool)
             yield from _driver(base, pool)
             yield from _placement(base, layout, pool)
@@ -196,7 +197,7 @@ def _warm_pool(layout: RegionLayout) -> Iterator[Finding]:
             text = f"{target} is more than the {always_on[name]} that the pools always hold; lower it, or raise a size"
         else:
             text = f"{target} cannot be served; it needs {pool} that is not spot and has a size or min above 0"
-        keys = ("type", "size", "mig", "spot", "instanceType")
+        keys = ("type", "size", "mig", "spot", "instanceType", "spare")
         rests_on = tuple((*base, "pools", pool.name, key) for pool in layout.pools for key in keys)
         yield Finding(Problem((*base, "warmPool", name), text), (*rests_on, (*base, "pools", "")))
 
@@ -218,6 +219,17 @@ def _market(base: KeyPath, pool: PoolLayout) -> Iterator[Finding]:
         yield _error(base, "clusterPlacement", text)
     elif config.cluster_placement and not config.zone:
         yield _error(base, "zone", "is required with clusterPlacement, since a placement group lies in one zone")
+
+
+def _spare(base: KeyPath, pool: PoolLayout) -> Iterator[Finding]:
+    size, most = pool.config.size, max((each.nodes for each in pool.spare), default=0)
+    if most and pool.config.capacity_block:
+        yield _error(base, "spare", "has no effect on a block, all of which runs while it is active; remove it")
+    elif most and size.min == size.max:
+        text = f"has no effect on a pool of fixed size; remove it, or give size: {{min: {size.min}, max: ...}}"
+        yield _error(base, "spare", text, "size")
+    elif most > size.max > size.min:
+        yield _error(base, "spare", f"{most} nodes are more than the pool's max of {size.max}; lower it", "size")
 
 
 def _hardware(base: KeyPath, pool: PoolLayout) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from ..catalogue import Instance
 from ..podstate import ROOT_DISK_SHARE_GIB, ROOT_DISK_SYSTEM_GIB
 from ..regions import NO_CONTROL_PLANE_ZONES, REGIONS, Region
 from ..settings import Market
+from ..spare import Window
 from .models import FleetConfig, Pool, RegionConfig
 from .pool_driver import PoolDriver
 
@@ -34,6 +35,10 @@ class PoolLayout:
     @property
     def max_size(self) -> int:
         return self.config.size.max
+
+    @property
+    def spare(self) -> tuple[Window, ...]:
+        return tuple(each.window for each in self.config.spare if each.nodes)
 
     @property
     def mig_gpus(self) -> int:
@@ -117,7 +122,8 @@ class RegionLayout:
         units: Counter[str] = Counter()
         for pool in self.pools:
             if not pool.config.spot:
-                nodes = pool.max_size if pool.config.capacity_block else pool.min_size
+                spare = [each.nodes for each in pool.spare if each.always]
+                nodes = pool.max_size if pool.config.capacity_block else max([pool.min_size, *spare])
                 units.update({name: count * nodes for name, count in pool.units.items()})
         return units
 

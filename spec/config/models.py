@@ -22,26 +22,24 @@ from .inputs import Deferred
 from .model import Model
 from .monitoring import MonitoringConfig
 from .runners import RunnersConfig
+from .spare import MAX_WINDOWS, Spare
 from .waivers import MAX_WAIVERS, Waiver
 from .workflows import Workflows
 
 MAX_REGIONS = 16
 MAX_POOLS = 30
-MAX_NODES = 500
 MAX_WARM_PODS = 100
 # AWS allows 50 tags on a resource, and gpufleet and EKS add their own.
 MAX_TAGS = 40
 MAX_ROLES = 50
 
-Nodes = Annotated[int, v.integer(0, MAX_NODES)]
-
 
 class Size(Model):
     """The minimum and maximum size of an elastic pool."""
 
-    min: Nodes = 0
+    min: v.Nodes = 0
     """The number of nodes that always run."""
-    max: Nodes
+    max: v.Nodes
     """The maximum number of nodes that the pool scales up to for queued requests."""
 
     @model_validator(mode="before")
@@ -50,7 +48,7 @@ class Size(Model):
         if isinstance(size, dict | Size):
             return size
         try:
-            count = v.integer(0, MAX_NODES).parse(size)
+            count = v.integer(0, v.MAX_NODES).parse(size)
         except ValueError as error:
             raise ValueError(f"{error}; give a number of nodes, or {{min: 0, max: 2}}") from None
         return {"min": count, "max": count}
@@ -88,6 +86,9 @@ class Pool(Model):
     """The machine type that users request with the client, such as `h100`."""
     size: Size
     """A fixed number of nodes, or `{min, max}` for an elastic pool that scales with the queue."""
+    spare: tuple[Spare, ...] = Field((), max_length=MAX_WINDOWS)
+    """Empty nodes that an elastic pool [keeps ready](capacity.md#keep-spare-nodes-ready), and is billed for. Where
+    periods overlap, the largest applies. Default: none."""
     instance_type: v.InstanceType | None = None
     """The EC2 instance type, which must have the GPU of `type`. Default: the first such type the region offers."""
     zone: v.Zone | None = None

@@ -20,6 +20,7 @@ from .inputs import NOT_ALLOWED, BadOutputName, Deferred, Unresolved, deferred_i
 from .model import Model
 from .models import FleetConfig
 from .secrets import PLACEHOLDER, Secret
+from .spare import Spare
 
 # Substituted for a required value that is invalid, so that the keys beside it can still be checked.
 _FALLBACKS: dict[str, Any] = {"type": "cpu-x86", "size": 1}
@@ -43,6 +44,7 @@ _EXAMPLES = {
     "regions": "a block for each region, such as us-east-2: {pools: {t4: {type: t4, size: 1}}}",
     "pools": "at least one, such as t4: {type: t4, size: 1}",
     "type": "the machine type, such as h100",
+    "nodes": "the number of empty nodes to keep ready",
     "size": "a number of nodes, or {min: 0, max: 2}",
 }
 
@@ -152,6 +154,8 @@ def _normalize(data: Any, annotation: Any, path: KeyPath, problems: list[Problem
         return Unresolved(data, path)
     if get_origin(kind) is tuple:
         items = list_items(data, inner := get_args(kind)[0], path)
+        if inner is Spare and not isinstance(items, list):
+            items = [items]
         if isinstance(items, list) and _is_model(inner):
             return [_normalize(item, inner, (*path, index), problems) for index, item in enumerate(items)]
         return items

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from . import document, models
+from . import document, models, values
 from .load import NAMESPACE
 
 _INTRODUCTION = f"""# Config reference
@@ -21,7 +21,7 @@ reports the same errors in the same words. For completion in an editor, use [sta
 
 ## Size limits
 
-A stack has at most {models.MAX_REGIONS} regions, a region {models.MAX_POOLS} pools, a pool {models.MAX_NODES} nodes \
+A stack has at most {models.MAX_REGIONS} regions, a region {models.MAX_POOLS} pools, a pool {values.MAX_NODES} nodes \
 and a type {models.MAX_WARM_PODS} warm pods. A stack file has at most {document.MAX_BYTES // 1024} KiB and, with its \
 aliases expanded, {document.MAX_VALUES:,} values. More is refused.
 """
@@ -37,6 +37,10 @@ def json_schema() -> dict[str, Any]:
         definitions["Size"]["properties"]["max"] | {"description": "A fixed size."},
         {"$ref": size.pop("$ref")},
     ]
+    spare = definitions["Pool"]["properties"]["spare"]
+    always = definitions["Spare"]["properties"]["nodes"] | {"description": "The number of nodes, at all times."}
+    as_list = {key: spare.pop(key) for key in ("type", "items", "maxItems")}
+    spare["anyOf"] = [always, as_list["items"], as_list]
     # A domain can also be given as a plain string.
     for model in (fleet, definitions["RegionConfig"]):
         model["properties"]["domain"]["anyOf"].append({"type": "string"})

@@ -55,6 +55,7 @@ def pool_settings(layout: RegionLayout, pool: PoolLayout, prices: Prices | None 
         max_size=pool.max_size,
         zones=pool.zones,
         mig_gpus=pool.mig_gpus,
+        spare=pool.spare,
         profiling=pool.config.profiling,
         reservation_id=capacity.id if capacity else None,
         ends=capacity.ends.isoformat() if capacity and capacity.ends else None,

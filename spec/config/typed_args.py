@@ -14,6 +14,7 @@ from .model import Model
 from .models import FleetConfig, RegionConfig, Size
 from .parse import NEVER_EMPTY
 from .secrets import Secret
+from .spare import Spare
 
 _HEAD = '''"""The typed arguments of RegionCluster and Fleet. Each is a TypedDict, so a plain dict works too.
 
@@ -70,6 +71,8 @@ def _type(annotation: Any, classes: dict[str, str]) -> str:
         return f"Mapping[str, {_type(arguments[1], classes)}]"
     if origin is tuple:
         item = _type(arguments[0], classes)
+        if arguments[0] is Spare:
+            return f"int | {item} | Sequence[{item}]"
         return f"Sequence[{item}] | Mapping[str, {item}]" if needs_names(arguments[0]) else f"Sequence[{item}]"
     if not issubclass(annotation, Model):
         return _SIMPLE.get(annotation, annotation.__name__)

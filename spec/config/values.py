@@ -13,6 +13,7 @@ from .document import Number
 from .errors import show, suggest
 from .inputs import OrOutput
 
+MAX_NODES = 500
 PRIVATE_RANGES = [IPv4Network(cidr) for cidr in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")]
 _TAG_TEXT = re.compile(r"[\w .:/=+@-]*")
 
@@ -185,6 +186,7 @@ _URL = r"://[A-Za-z0-9.-]+(:[0-9]{1,5})?(/[\w./~-]{0,200})?"
 _STRIP_SLASH = AfterValidator(lambda url: url.rstrip("/"))
 
 Flag = Annotated[bool, Parsed(_flag, type="boolean")]
+Nodes = Annotated[int, integer(0, MAX_NODES)]
 Timestamp = Annotated[datetime, Parsed(moment)]
 Sentence = Annotated[str, matching(r"[^\x00-\x1f\x7f]{1,200}", "one line of at most 200 characters", lower=False)]
 TagKey = Annotated[str, Parsed(_tag_key, minLength=1, maxLength=127)]

@@ -9,6 +9,7 @@ import pytest
 from gpufleet.lambdas import archive
 from gpufleet.lambdas.manifest import FUNCTIONS
 from gpufleet.spec import pins
+from gpufleet.spec.spare import Window
 
 from .harness import runtime
 from .harness.world import pool, settings_for
@@ -75,3 +76,16 @@ assert consume(None, {{"Records": [{{"messageId": "1", "body": "not JSON"}}]}}) 
     assert (logged["level"], logged["message"]) == ("INFO", SETTINGS.region)
     assert measured["Passes"] == [1]
     assert rejected["level"] == "WARNING"
+
+
+def test_a_spare_window_keeps_its_local_time_on_a_system_with_no_time_zones(tmp_path):
+    window = Window(1, start=8 * 60, end=9 * 60, time_zone="America/Argentina/Salta")
+    runtime.unpack(archive.build(settings_for(pool("h100", (0, 1), spare=(window,)))), tmp_path)
+    code = """
+import sys
+from gpufleet.lambdas.context import deployed_settings
+(window,) = deployed_settings().pools[0].spare
+assert "zoneinfo" not in sys.modules
+print([hour for hour in range(24) if window.is_open(1_798_761_600 + 3600 * hour)])
+"""
+    assert runtime.run(tmp_path, code, "-B", PYTHONTZPATH="") == "[11]\n"

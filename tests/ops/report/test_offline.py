@@ -10,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from gpufleet.ops.page.render import render
+from gpufleet.ops.plan.groups import node_groups
 from gpufleet.ops.plan.run import Plan
 from gpufleet.ops.report import markdown, offline
 from gpufleet.ops.report.changes import Op
@@ -46,6 +47,21 @@ def dangers(result):
 def test_a_plan_does_not_differ_from_itself(prod):
     result = report(prod.resources, copy.deepcopy(prod.resources))
     assert (result.headline, result.regions, result.notes) == ("no changes", [], [])
+
+
+def test_spare_nodes_are_priced_for_their_hours_beyond_the_minimum(planned):
+    spare = [1, {"nodes": 3, "days": "mon-fri", "hours": "08:10-19:00", "timeZone": "Europe/Berlin"}]
+    pool = {"type": "t4", "size": {"min": 1, "max": 4}, "spare": spare}
+    plan = planned({"regions": {"us-east-2": {"pools": {"t4": pool}}}})
+    group = next(each for each in node_groups(plan.resources).values() if each.pool).resource
+    without = edited(
+        plan, "Group", group.name, "us-east-2", tags=[t for t in group.inputs["tags"] if t["propagateAtLaunch"]]
+    )
+
+    result = report(without, plan.resources)
+    assert [plain(line) for line in result.regions[0].lines] == ["t4 goes from 0 to 110 spare node-hours a week"]
+    # Two more nodes, each with a 200 GiB disk, for 55 of the week's 168 hours.
+    assert result.headline.endswith(f"+${2 * 55 / 168 * (3.912 * 730 + 200 * 0.08):,.0f} a month at rest")
 
 
 def test_what_the_first_releases_plan_left_out_of_pulumi_eks_replaces_no_cluster(prod):
