@@ -23,11 +23,12 @@ from .reservations.store import Store
 
 # The action of the delayed SQS message with which the reconciler schedules its next pass.
 FOLLOW_UP = "follow_up"
+WORKERS = 8
 _log = logging.getLogger(__name__)
 
 
 def in_threads(calls: Sequence[Callable[[], Any]]) -> list[Any]:
-    with ThreadPoolExecutor(max_workers=8) as pool:
+    with ThreadPoolExecutor(max_workers=WORKERS) as pool:
         return [future.result() for future in [pool.submit(call) for call in calls]]
 
 

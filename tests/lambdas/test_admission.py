@@ -6,6 +6,7 @@ from gpufleet.lambdas.times import HOUR, epoch
 from gpufleet.spec import names
 from gpufleet.spec.settings import Limits, Market
 
+from .harness.clock import about
 from .harness.machines import NODES, SERVICES, target_of
 from .harness.world import RECONCILER, key_of, pool
 
@@ -212,7 +213,7 @@ def test_a_group_is_extended_and_cancelled_as_one(region):
     world = region(pool("h100", 2))
     ids = send_all(world, world.group(2))
     world.act(ids[1], type="extend", extend_hours=1)
-    assert {epoch(world.row(key)["expires_at"]) for key in ids} == {world.time + 3 * HOUR}
+    assert [*{epoch(world.row(key)["expires_at"]) for key in ids}] == [about(world.time + 3 * HOUR)]
 
     world.cancel(ids[1][:8])
     world.settle()
@@ -250,7 +251,7 @@ def test_availability_counts_as_admission_does(region):
     end = int(epoch(world.row(world.reserve(gpu_count=2))["expires_at"]))
     world.reserve(gpu_type="cpu-x86")
 
-    row, now = world.availability(), int(world.time)
+    row, now = world.availability(), int(world.time) // 60 * 60
     figures = ("total_gpus", "available_gpus", "max_reservable", "full_nodes_available", "running_instances")
     assert [row[name] for name in figures] == [24, 22, 16, 2, 3]
     assert row["size_etas"] == {"1": now, "2": now, "4": now, "8": now, "16": now, "24": end}

@@ -7,6 +7,7 @@ from gpufleet.lambdas.handlers import url
 from gpufleet.lambdas.times import HOUR, epoch
 from gpufleet.spec.settings import Limits, Market, Members
 
+from .harness.clock import about
 from .harness.world import RECONCILER, TOKEN_SECRET, URL, key_of, pool
 
 
@@ -34,7 +35,7 @@ def test_a_claim_activates_a_warm_pod_and_the_pool_refills_afterwards(world):
     assert (row["status"], row["pod_name"], row["instance_type"]) == ("active", pod, "p5.48xlarge")
     assert reply == {name: row[name] for name in ("reservation_id", "ssh_command", "pod_name", "expires_at")}
     assert row["ssh_command"].endswith(f"-p 2222 dev@{world.owned()[pod]['status']['podIP']}")
-    assert epoch(row["expires_at"]) == world.time + 1.5 * HOUR
+    assert epoch(row["expires_at"]) == about(world.time + 1.5 * HOUR)
     assert world.desired(row["reservation_id"]).keys == (key_of("ann"),)
     world.run_wakes()
     assert len(world.warm()) == 1

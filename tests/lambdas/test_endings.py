@@ -9,6 +9,7 @@ from gpufleet.spec import podstate
 from gpufleet.spec.settings import Limits, Market
 
 from .harness import homes, invariants
+from .harness.clock import about
 from .harness.machines import NODES, PODS, SERVICES, desired_of
 from .harness.world import pool
 
@@ -69,7 +70,7 @@ def test_a_pod_is_deleted_only_once_it_has_the_notice_and_the_grace_starts_howev
 
     world.settle()
 
-    assert (told(world, key), killed_in(world, key)) == (("cancelled", 200), 230)
+    assert (told(world, key), killed_in(world, key)) == (("cancelled", about(200)), about(230))
     desired = desired_of(pod_of(world, key))
     assert (desired.keys, desired.ending.message) == ((), "Cancelled by its owner.")
 
@@ -82,7 +83,7 @@ def test_a_pod_that_never_confirms_the_notice_is_deleted_with_its_whole_grace(re
     world.settle()
     world.wait(seconds=21)
 
-    assert killed_in(world, key) == 150
+    assert killed_in(world, key) == about(150)
 
 
 def test_the_grace_ends_before_aws_takes_a_spot_machine_and_the_group_is_told_why(region):
@@ -93,7 +94,7 @@ def test_the_grace_ends_before_aws_takes_a_spot_machine_and_the_group_is_told_wh
 
     spot_notice(world, world.row(ids[1])["node_name"], age=15)
 
-    assert [told(world, key) for key in ids] == [("spot", 120), ("spot", 75)]
+    assert [told(world, key) for key in ids] == [("spot", about(120)), ("spot", about(75))]
     assert [desired_of(pod_of(world, key)).ending.keep_sessions for key in ids] == [False, True]
 
 
@@ -110,7 +111,7 @@ def test_the_grace_ends_before_aws_takes_a_capacity_block_whose_node_stays_meanw
     world.settle()
     world.boot()
 
-    assert (told(world, key), len(world.machines.instances)) == (("capacity-block", given), 1)
+    assert (told(world, key), len(world.machines.instances)) == (("capacity-block", about(given)), 1)
 
 
 def test_a_pod_from_the_last_release_keeps_a_spot_notices_two_minutes_and_is_not_waited_for(region):
@@ -123,7 +124,7 @@ def test_a_pod_from_the_last_release_keeps_a_spot_notices_two_minutes_and_is_not
 
     world.cancel(key)
     world.run_wakes()
-    assert killed_in(world, key) == 30
+    assert killed_in(world, key) == about(30)
 
 
 def test_a_pod_from_the_last_release_still_lists_its_disk(region):
@@ -207,7 +208,7 @@ def test_a_drain_is_named_to_the_owner_and_to_the_rest_of_the_group(region):
     world.settle()
 
     assert world.row(ids[0])["failure_reason"] == "An admin drained its machine, or evicted the pod."
-    assert (killed_in(world, ids[0]), told(world, ids[1])) == (150, ("stopped", 120))
+    assert (killed_in(world, ids[0]), told(world, ids[1])) == (about(150), ("stopped", about(120)))
 
 
 def test_users_on_a_node_that_is_not_ready_are_told_until_it_is_back_or_given_up(region):

@@ -7,6 +7,7 @@ from gpufleet.lambdas.reconciler import lease
 from gpufleet.spec import tables
 from gpufleet.spec.pool_operations import OperationKind, PoolOperation
 
+from .harness.clock import about
 from .harness.world import RECONCILER, pool
 
 # As the first release wrote them.
@@ -64,5 +65,10 @@ def test_a_pass_reports_progress_under_the_keys_that_the_first_release_reads(reg
     world.settle()
 
     assert json.loads(world.table(tables.CONTROL)["reconciler"]["notes"])["progress"] == {
-        "drain/t4": {"order": 1799999100.0, "at": world.time, "nodes": {"i-00000000000000002": "empty"}, "missing": 0}
+        "drain/t4": {
+            "order": 1799999100.0,
+            "at": about(world.time),
+            "nodes": {"i-00000000000000002": "empty"},
+            "missing": 0,
+        }
     }

@@ -5,9 +5,10 @@ import pytest
 
 from gpufleet.lambdas.clients.kubernetes import KubernetesError
 from gpufleet.lambdas.reservations.record import Reservation, Status
-from gpufleet.lambdas.times import HOUR, iso
+from gpufleet.lambdas.times import HOUR, epoch
 from gpufleet.spec import podstate
 
+from .harness.clock import about
 from .harness.machines import NODES, PODS
 from .harness.world import RECONCILER, pool
 
@@ -265,7 +266,7 @@ def test_a_slow_pass_stops_in_time_and_leaves_the_rest_to_the_next(world):
     assert world.status(key) == "active"
 
     world.tick({name: value for name, value in json.loads(world.delayed[-1][1]).items() if name != "action"})
-    assert world.row(key)["reservation_ended"] == iso(world.time)
+    assert epoch(world.row(key)["reservation_ended"]) == about(world.time)
 
 
 @pytest.mark.parametrize("damaged", ["{", "[]", "{}"])

@@ -114,4 +114,5 @@ def test_a_row_has_what_the_clients_details_and_trace_show(region, root):
     assert (warm["warm_claimed"], "warm_claimed" in cold, "trace_data" in warm) == (True, False, False)
     assert warm["lambda_version"] == tomllib.loads((root / "pyproject.toml").read_text())["project"]["version"]
     steps = {step: at - message["trace_cli_start"] for step, at in cold["trace_data"].items()}
-    assert steps.items() >= {"Sent (by your clock)": 0, "Received": 0.5, "Admitted": 2.5, "Active": 32.5}.items()
+    expected = {"Sent (by your clock)": 0, "Received": 0.5, "Admitted": 2.5, "Active": 33}
+    assert {step: steps[step] for step in expected} == pytest.approx(expected, abs=0.4)

@@ -14,6 +14,7 @@ from gpufleet.lambdas.reservations.record import Reservation, Status
 from gpufleet.lambdas.times import HOUR, epoch
 from gpufleet.spec.settings import Maintenance, Market, Members
 
+from .harness.clock import about
 from .harness.world import ACCOUNT, REQUESTS, TOKEN_SECRET, key_of, pool, settings_for
 
 POOLS = (
@@ -354,7 +355,7 @@ def test_an_extension_while_preparing_is_kept(world):
     world.act(message["reservation_id"], type="extend", extend_hours=1)
     world.wait(minutes=10)
 
-    assert epoch(world.row(message["reservation_id"])["expires_at"]) == world.time + 3 * HOUR
+    assert epoch(world.row(message["reservation_id"])["expires_at"]) == about(world.time + 3 * HOUR)
 
 
 def test_added_users_and_jupyter_reach_the_pod(world):

@@ -1,6 +1,7 @@
 """Runs the handlers as Lambda would, and can fail, kill or interrupt any of them at any remote call.
 
-Every call is checked against the IAM policy or the Kubernetes rules of the function that makes it.
+Every call is checked against the IAM policy or the Kubernetes rules of the function that makes it, and takes
+simulated time.
 """
 
 import base64
@@ -11,11 +12,12 @@ import random
 import threading
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import boto3
+from botocore.exceptions import ClientError, ReadTimeoutError
 from botocore.validate import validate_parameters
 from moto import mock_aws
 from moto.dynamodb.models import dynamodb_backends
@@ -31,6 +33,7 @@ from gpufleet.spec.disks import DiskSettings
 from gpufleet.spec.settings import Market, PoolSettings, Settings
 
 from . import dynamodb, iam_mapping, policies, rights, shortcuts
+from .clock import LATENCY, TIMEOUT, Invocation, Killed
 from .kubernetes import FakeKubernetes
 from .machines import REGION, Machines, aws_error, desired_of
 from .storage import Assumed, Storage
@@ -42,10 +45,6 @@ TOKEN_SECRET = f"arn:aws:secretsmanager:eu-west-1:{ACCOUNT}:secret:github-AbCdEf
 ROLE_IDS = {"researcher": "AROARESEARCHER", "infra-admin": "AROAADMIN"}
 IAM_USERS = {"dana": "AIDADANA"}
 VERIFY_RUN = "0123456789abcdef"
-
-
-class Killed(BaseException):
-    """Lambda killed the function. The handler cannot catch this, and makes no further remote call."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,10 @@ class _Aws(Aws):
 
 class World:
     def __init__(self, settings, kubernetes=None, threads=False):
-        """`kubernetes` returns a function's transport, or an administrator's when given None."""
+        """`kubernetes` returns a function's transport, or an administrator's when given None.
+
+        With `threads`, calls really overlap, and take no simulated time.
+        """
         self.settings = settings
         self.time = float(int(time.time())) if kubernetes else 1_800_000_000.0
         self.lock = threading.RLock()
@@ -142,6 +144,11 @@ class World:
         """By URL path: (status, text). Any other account has one key."""
         self.items_read = 0
         self.down = set()
+        """The services that fail each call at once."""
+        self.silent = set()
+        """What never answers: "ec2", "ec2 CreateVolume", "github", "prometheus", "kubelet", "kubelet NODE", ..."""
+        self.latency = LATENCY.copy()
+        self._invocations = []
         self.unindexed = set()
         self._injections = {}
         self._killed = set()
@@ -224,9 +231,12 @@ class World:
     # What AWS does
 
     def new_instance(self, function):
-        in_parallel = {} if self._threads else {"in_parallel": lambda calls: [call() for call in calls]}
+        in_parallel = {} if self._threads else {"in_parallel": self._in_parallel}
         send, fetch = partial(self._call_kubernetes, function), partial(self._call_github, function)
         return Context(self.settings, _Aws(self, function), send, fetch, self.now, **in_parallel)
+
+    def _in_parallel(self, calls):
+        return self._invocations[-1].in_parallel(calls)
 
     def keep_warm(self):
         """Fires the claim function's schedule. From then on, that one instance serves every claim."""
@@ -234,11 +244,14 @@ class World:
         return self.invoke(URL, url.respond, {"source": "aws.events", "detail-type": "Scheduled Event"})
 
     def invoke(self, function, handler, *args):
+        """Returns None if the function was killed."""
+        self._invocations.append(Invocation(self, rights.BY_NAME[function].timeout_seconds))
         try:
             return handler(self._kept.get(function) or self.new_instance(function), *args)
         except Killed:
             return None
         finally:
+            self._invocations.pop()
             self._killed.discard(function)
 
     def tick(self, event=None):
@@ -249,7 +262,7 @@ class World:
             self.tick(self.wakes.pop(0))
 
     def settle(self):
-        """Alternates passes and kubelets until no pod changes. No instance launches, and no time passes."""
+        """Alternates passes and kubelets until no pod changes. No instance launches, and only calls take time."""
         for _ in range(10):
             if self.wakes:
                 self.run_wakes()
@@ -318,9 +331,25 @@ class World:
 
     # Remote calls
 
-    def _remote(self, function, service, name, error, make):
+    def _remote(self, function, service, name, error, make, behind=None):
+        """`behind` is the service and the target that Kubernetes passes the call on to."""
         if function in self._killed:
             raise Killed
+        if self._threads:
+            return self._call(function, service, name, error, make)
+        invocation, (last, target) = self._invocations[-1], behind or (service, name)
+        invocation.check_limit()
+        try:
+            if self.silent.isdisjoint((service, last, f"{last} {target}")):
+                invocation.spend(self.latency[last])
+                return self._call(function, service, name, error, make)
+            self.calls.append(Call(function, service, name))
+            invocation.spend(TIMEOUT[last])
+            raise ReadTimeoutError(endpoint_url=service) if isinstance(error, ClientError) else error
+        finally:
+            invocation.check_limit()
+
+    def _call(self, function, service, name, error, make):
         self.calls.append(Call(function, service, name))
         failure = None
         if injection := self._injections.get(function):
@@ -366,7 +395,16 @@ class World:
             # A real API server with no kubelet has no logs.
             return confirmation + (self.log_of(pod) or ("" if confirmation else send()))
 
-        return self._remote(function, "kubernetes", f"{needed[1]} {needed[0]}", KubernetesError(0, "timed out"), make)
+        name, error = f"{needed[1]} {needed[0]}", KubernetesError(0, "timed out")
+        return self._remote(function, "kubernetes", name, error, make, self._behind(path))
+
+    def _behind(self, path):
+        if not path.endswith("/log"):
+            return ("prometheus", "") if "/proxy/" in path else None
+        if self.silent:
+            with suppress(KubernetesError):
+                return "kubelet", self.kubernetes("GET", path.removesuffix("/log"), {})["spec"].get("nodeName")
+        return "kubelet", ""
 
     def _call_github(self, function, address, headers):
         path = address.removeprefix(self.settings.github_url)
