@@ -89,16 +89,18 @@ class Occupancy:
     def holders(self, pools: Sequence[LivePool]) -> dict[str, dict[str, list[ActiveReservation]]]:
         """Returns the started reservations by pool, then by instance id.
 
-        One whose node is unknown, as during a claim, is listed under "" in every pool of its type.
+        One whose node is unknown, as during a claim, is listed under "" in every pool of its type, or in every
+        pool if its type is unknown too.
         """
         started = self._started()
         by_host = {each.host: key for key, each in self.machines().items() if each.host} if started else {}
         found: dict[str, dict[str, list[ActiveReservation]]] = {pool.name: {} for pool in pools}
         for reservation, host in started:
             instance, mig_slice = by_host.get(host, ""), catalogue.SLICES.get(reservation.type)
+            machine = mig_slice.parent if mig_slice else reservation.type.lower()
             for pool in pools:
-                possible = bool(pool.instances) and pool.machine_type == (
-                    mig_slice.parent if mig_slice else reservation.type
+                possible = bool(pool.instances) and (
+                    machine == pool.machine_type or machine not in catalogue.MACHINE_TYPES
                 )
                 if instance in pool.instances if instance else possible:
                     found[pool.name].setdefault(instance, []).append(reservation)
@@ -108,7 +110,7 @@ class Occupancy:
         """Queries preparing rows before active ones, so that a row that is activated meanwhile is not missed."""
         with ignoring("ResourceNotFoundException"):
             rows = reservation_rows(self._client("dynamodb"), self._names, STARTED)
-            return [(_reservation(row), _host(row.get("node_name") or "")) for row in rows]
+            return [(_reservation(row), _host(str(row.get("node_name") or ""))) for row in rows]
         return []
 
 
@@ -129,7 +131,8 @@ def reservation_rows(db: Any, names: Names, statuses: Iterable[str]) -> list[dic
 
 def _reservation(row: dict[str, Any]) -> ActiveReservation:
     user, name, kind, expires = (str(row.get(key) or "") for key in ("user_id", "name", "gpu_type", "expires_at"))
-    return ActiveReservation(row["reservation_id"], user, name, kind, int(row.get("gpu_count") or 0), expires)
+    gpus = int(count) if (count := str(row.get("gpu_count"))).isdecimal() else 0
+    return ActiveReservation(row["reservation_id"], user, name, kind, gpus, expires)
 
 
 def _host(name: str) -> str:

@@ -16,6 +16,8 @@ from .times import DAY, epoch
 
 _SSM_PREFIX = "resolve:ssm:"
 _NOT_TERMINATED = ["pending", "running", "stopping", "stopped"]
+# Any group of the account may name a deleted version, from which nothing can launch.
+_DELETED = ("InvalidLaunchTemplateId.NotFound", "InvalidLaunchTemplateId.VersionNotFound")
 _UNREFERENCED_TTL = 30 * DAY
 _log = logging.getLogger(__name__)
 
@@ -119,7 +121,13 @@ def _launchable(session: boto3.Session) -> Iterator[str]:
                 wanted[template["LaunchTemplateId"]].add(template.get("Version") or "$Default")
     for template_id, versions in wanted.items():
         for version in sorted(versions):
-            found = ec2.describe_launch_template_versions(LaunchTemplateId=template_id, Versions=[version])
+            try:
+                found = ec2.describe_launch_template_versions(LaunchTemplateId=template_id, Versions=[version])
+            except ClientError as error:
+                if error_code(error) not in _DELETED:
+                    raise
+                _log.warning("Skipping version %s of %s, which no longer exists", version, template_id)
+                continue
             for each in found["LaunchTemplateVersions"]:
                 yield from filter(None, [each["LaunchTemplateData"].get("ImageId")])
 

@@ -17,5 +17,14 @@ def epoch(text: str) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
+def epoch_or_none(text: object) -> float | None:
+    """Parses a stored time. Returns None for anything that is not a plausible one."""
+    try:
+        moment = epoch(text) if isinstance(text, str) else -1
+    except ValueError:
+        return None
+    return moment if 0 <= moment < 10**10 else None
+
+
 def format_utc(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%d %H:%M UTC")

@@ -1,6 +1,5 @@
 """Requests a drain or roll from a region's reconciler, cancels the request, and reads its progress."""
 
-import json
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -15,7 +14,7 @@ from ..spec import tables
 from ..spec.config.errors import show, suggest
 from ..spec.guard import ActiveReservation
 from ..spec.names import RECONCILER_FUNCTION, Names
-from ..spec.pool_operations import LEASE_KEY, NodeStage, OperationKind, PoolOperation, key_of, operations_in
+from ..spec.pool_operations import LEASE_KEY, NodeStage, OperationKind, PoolOperation, key_of, notes_in, operations_in
 from .deployments import Deployment
 
 # Long enough for the next scheduled run, in case the call that wakes the reconciler is lost.
@@ -131,4 +130,5 @@ class PoolOperations:
 
 
 def _progress_by_key(lease: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(json.loads(lease.get("notes", {}).get("S", "{}")).get("progress", {}))
+    progress = (notes_in(lease) or {}).get("progress")
+    return progress if isinstance(progress, dict) else {}

@@ -1,5 +1,6 @@
 """Reads each region's free, warm and queued capacity from the table that its control plane publishes."""
 
+import re
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from .deployments import Deployment, Stack
 _SHORT_TIMEOUTS = Config(connect_timeout=4, read_timeout=8, retries={"total_max_attempts": 2})
 # The errors from a region that has no deployment, is not enabled for the account, or is denied to the caller.
 _NOT_FOUND = ("ResourceNotFoundException", "UnrecognizedClientException", "AccessDeniedException")
+_PRICE = re.compile(r"[0-9]{1,9}(\.[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def _type(row: Mapping[str, Any], region: str) -> TypeStatus:
         return int(float(row.get(key, {}).get("N", 0)))
 
     spot = row.get("spot_info", {}).get("M", {})
-    price = float(spot["spot_price"]["S"]) if "spot_price" in spot else None
+    price = float(text) if _PRICE.fullmatch(text := spot.get("spot_price", {}).get("S", "")) else None
     listed = shipped().of(region, spot.get("instance_type", {}).get("S", ""))
     return TypeStatus(
         name=row["gpu_type"]["S"],

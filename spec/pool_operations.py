@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
+
+from .stored import mismatched
 
 LEASE_KEY = {"name": {"S": "reconciler"}}
 
@@ -31,7 +34,10 @@ class PoolOperation:
     kind: OperationKind
     pool: str
     given_at: float
-    """When it was requested, which also distinguishes it from an earlier operation on the same pool."""
+    """When it was requested, which also distinguishes it from an earlier operation on the same pool.
+
+    It is 0 if what was stored is malformed.
+    """
     instances: tuple[str, ...] = ()
     """The instances that a roll replaces. EC2 never reuses an id, so a finished roll has no further effect."""
     at_once: int = 1
@@ -53,8 +59,23 @@ Operations = tuple[PoolOperation, ...]
 
 def operations_in(item: Mapping[str, Any]) -> Operations:
     """Parses the operations on the lease item, which is in DynamoDB's wire format."""
-    stored = (json.loads(item[key]["S"]) for key in sorted(item) if key.partition("/")[0] in tuple(OperationKind))
-    return tuple(
-        PoolOperation(OperationKind(op["kind"]), op["pool"], op["given_at"], tuple(op["instances"]), op["at_once"])
-        for op in stored
-    )
+    return tuple(_operation(key, item[key]) for key in sorted(item) if key.partition("/")[0] in tuple(OperationKind))
+
+
+def notes_in(item: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Returns what the reconciler carries between passes, or None if that is not a JSON object."""
+    with suppress(KeyError, ValueError):
+        notes = json.loads(item.get("notes", {"S": "{}"})["S"])
+        return notes if isinstance(notes, dict) else None
+    return None
+
+
+def _operation(key: str, value: Mapping[str, Any]) -> PoolOperation:
+    """The key alone says enough for a drain to hold. A malformed roll replaces no node."""
+    kind, _, pool = key.partition("/")
+    with suppress(KeyError, TypeError, ValueError):
+        stored = json.loads(value["S"])
+        known = {name: stored[name] for name in ("given_at", "instances", "at_once")}
+        if not mismatched(PoolOperation, known):
+            return PoolOperation(OperationKind(kind), pool, **known | {"instances": tuple(known["instances"])})
+    return PoolOperation(OperationKind(kind), pool, given_at=0)

@@ -7,7 +7,7 @@ from ...spec import catalogue
 from ..clients.github import GitHubError
 from ..context import Context
 from ..reservations import request
-from ..reservations.record import LIVE, STARTED, WAITING, Reservation, Status
+from ..reservations.record import LIVE, STARTED, WAITING, Reservation, Status, damage_of
 from ..reservations.request import Message, Rejected, quoted
 from ..reservations.store import SHORT_ID
 from ..times import HOUR, format_utc
@@ -82,13 +82,15 @@ def extend(context: Context, caller: Caller, message: Message, message_id: str) 
 def _extended(context: Context, row: Reservation, hours: float, message_id: str) -> Reservation:
     if row.status not in STARTED:
         raise Rejected(f"A reservation that is {row.status} cannot be extended.")
+    _require_readable(row)
     if hours * HOUR < 1:
         raise Rejected(f"An extension must add time, not {hours:g} hours.")
     if len(row.extensions or ()) >= _MAX_EXTENSIONS:
         raise Rejected(f"A reservation can be extended {_MAX_EXTENSIONS} times.")
     start = row.launched_at or context.now()
     end = (row.expires_at or start + row.seconds) + hours * HOUR
-    limit = context.settings.limits.max_total_hours if catalogue.resource_of(row.gpu_type) else request.MAX_CPU_HOURS
+    machine = catalogue.MACHINE_TYPES.get(row.gpu_type)
+    limit = request.MAX_CPU_HOURS if machine and not machine.gpu else context.settings.limits.max_total_hours
     if end - start > limit * HOUR + 1:
         raise Rejected(
             f"A reservation may last {limit:g} hours in all, which for this one is {format_utc(start + limit * HOUR)}."
@@ -108,11 +110,17 @@ def _extended(context: Context, row: Reservation, hours: float, message_id: str)
     )
 
 
+def _require_readable(row: Reservation) -> None:
+    if row.damaged:
+        raise Rejected(f"{damage_of(row)} Until an admin repairs it, the reservation can only be cancelled.")
+
+
 def add_user(context: Context, caller: Caller, message: Message) -> list[str]:
     row = find(context, caller, message)
     if row.status not in STARTED:
         raise Rejected(f"A reservation that is {row.status} takes no more users.")
     try:
+        _require_readable(row)
         login = request.login(message.get("github_username"))
         users = tuple(dict.fromkeys((*(row.secondary_users or ()), login)))
         if row.status is not Status.ACTIVE:

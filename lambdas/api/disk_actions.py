@@ -21,6 +21,8 @@ def act(context: Context, caller: Caller, kind: str, message: Message) -> list[s
     operation = (given,) if isinstance(given, str) and request.UUID.fullmatch(given) else ()
     if any(each in disk.operations for disk in owned.values() for each in operation):
         return []
+    if name in owned:
+        _existing(owned, name)
     if kind == "delete_disk":
         _delete(store, _existing(owned, name), operation)
     elif kind == "clear_disk_lock":
@@ -43,6 +45,8 @@ def act(context: Context, caller: Caller, kind: str, message: Message) -> list[s
 def _existing(owned: dict[str, Disk], name: str) -> Disk:
     if name not in owned:
         raise Rejected(f"There is no disk named {name}.")
+    if malformed := owned[name].malformed:
+        raise Rejected(f"The disk {name} of {owned[name].user_id} has a malformed {', '.join(malformed)}.")
     return owned[name]
 
 

@@ -19,14 +19,14 @@ _SEARCH_TIMEOUT = 8
 
 def read(context: Context, row: Reservation) -> dict[str, Any]:
     """Returns the log lines, or the status history if the search fails or finds none."""
-    lines = list(decode(row.stored.get("status_history", {"L": []})))
+    lines = list(decode({"L": row.stored.get("status_history", {}).get("L", [])}))
     deadline = context.now() + _SEARCH_TIMEOUT
     try:
         found = context.in_parallel([partial(_search, context, name, row, deadline) for name in _FUNCTIONS])
     except (BotoCoreError, ClientError) as error:
         return {"lines": lines, "error": f"Could not search the logs: {type(error).__name__}"}
     logged = [line for each in found for line in each]
-    return {"lines": sorted(logged or lines, key=lambda line: line["timestamp"])}
+    return {"lines": sorted(logged, key=lambda line: line["timestamp"]) or lines}
 
 
 def _search(context: Context, function: str, row: Reservation, deadline: float) -> list[dict[str, str]]:

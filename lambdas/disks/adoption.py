@@ -90,6 +90,8 @@ def _find_by_tags(store: DiskStore, disk: Disk) -> tuple[list[ebs.Snapshot], lis
     tags = {f"tag:{key}": [value] for key, value in disk.tags.items()}
     snapshots, volumes = ebs.snapshots(context, tags), ebs.volumes(context, tags)
     other_disks = store.other_disks(disk) if snapshots or volumes else []
+    for namesake in (other for other in other_disks if other.tags == disk.tags):
+        namesake.require_readable()
     other_ids = {other.disk_id for other in other_disks}
     # A snapshot with these tags may come from a purged disk of the same name, and now belong to its clone.
     taken = {each for other in other_disks if disk.registered for each in (*other.references, *other.discards)}

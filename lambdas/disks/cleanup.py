@@ -24,7 +24,7 @@ def collect_garbage(store: DiskStore, disk: Disk, now: float) -> None:
     idle = disk.adopted and not (disk.holder or disk.volume_token or disk.snapshot_asked_at)
     purged = disk.is_deleted and idle and (disk.delete_date or "") <= utc_date(now)
     if purged and disk.references:
-        if any(other.clone_of == disk.disk_id for other in store.other_disks(disk)):
+        if any(other.clone_of == disk.disk_id or other.malformed for other in store.other_disks(disk)):
             return
         disk = disk.discard(*sorted(disk.references))
         disk = store.save(replace(disk, inherited=(), snapshots=(), latest_snapshot_content_s3=None))
@@ -39,6 +39,9 @@ def _delete_discards(store: DiskStore, disk: Disk) -> Disk:
     owned = [disk, *store.other_disks(disk)]
     needed = {each for one in owned for each in one.references}
     queue = sorted(disk.discards, key=lambda each: not each.startswith("vol-"))
+    # A malformed row may hide a reference to any snapshot or listing. Volumes are never shared.
+    held = [each for each in queue if not each.startswith("vol-")] if any(one.malformed for one in owned) else []
+    queue = queue[: len(queue) - len(held)]
     failed: dict[str, ClientError] = {}
     for each in (each for each in queue[:_MAX_DELETIONS_PER_PASS] if each not in needed):
         try:
@@ -48,7 +51,7 @@ def _delete_discards(store: DiskStore, disk: Disk) -> Disk:
                 ebs.delete(store.context, each, partial(_may_belong_to_unadopted_disk, owned))
         except ClientError as error:
             failed[each] = error
-    disk = store.save(replace(disk, discards=(*queue[_MAX_DELETIONS_PER_PASS:], *failed)))
+    disk = store.save(replace(disk, discards=(*queue[_MAX_DELETIONS_PER_PASS:], *failed, *held)))
     if failed:
         raise next(iter(failed.values()))
     return disk

@@ -10,6 +10,8 @@ from .store import DiskStore
 def advance(store: DiskStore, clone: Disk, in_use: Callable[[Disk], bool], now: float) -> Disk:
     """Moves a clone towards READY. It waits for a source that is being saved, since the user expects those changes."""
     source = next((each for each in store.other_disks(clone) if each.disk_id == clone.clone_of), None)
+    if source:
+        source.require_readable()
     source = source and adoption.undo_if_copy(store, source)
     if source and source.state is DiskState.UNADOPTED and not source.holder:
         source = adoption.adopt(store, source)

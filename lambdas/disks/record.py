@@ -9,14 +9,16 @@ from enum import Enum
 from typing import Self
 
 from ...spec import disks, verify
+from ...spec.stored import Malformed, mismatched
 from ..clients.dynamo import Item, decode, encode
-from ..times import epoch, iso
+from ..times import epoch_or_none, iso
 
 Key = tuple[str, str]
 """A user id and a disk name."""
 
 DUE = "due"
 _UNKNOWN_HOLDER = "unknown"
+_SIZE = re.compile(r"([0-9]{1,9})(\.[0-9]*)?")
 _SNAPSHOT_ID = re.compile(r"snap-[0-9a-f]+")
 
 
@@ -91,6 +93,8 @@ class Disk:
     """A problem that waiting may not fix."""
     revision: int = 0
     stored: Item = field(default_factory=dict, compare=False, repr=False)
+    malformed: tuple[str, ...] = field(default=(), compare=False)
+    """The attributes that could not be read. Such a disk is neither changed nor used."""
 
     @property
     def key(self) -> Key:
@@ -136,6 +140,10 @@ class Disk:
         if self.error:
             return None
         return date.min.isoformat() if self.clone_of else self.delete_date if self.is_deleted else None
+
+    def require_readable(self) -> None:
+        if self.malformed:
+            raise Malformed(f"the disk {self.disk_name} of {self.user_id} has a malformed {', '.join(self.malformed)}")
 
     # Transitions. Each returns the new disk for `DiskStore.save`, or raises ValueError if the state does not allow it.
 
@@ -233,8 +241,16 @@ class Disk:
     @classmethod
     def from_item(cls, item: Item) -> "Disk":
         values = {_FIELDS[name]: value for name in _FIELDS & item.keys() if (value := decode(item[name])) is not None}
-        values |= {name: epoch(values[name]) if values[name] else None for name in _TIMES & values.keys()}
-        values["size_gb"] = int(values.get("size_gb", 0))
+        times = {name: epoch_or_none(values[name]) for name in _TIMES & values.keys()}
+        malformed = {name for name in times if times[name] is None and values[name] != ""}
+        values |= times
+        # gpu-dev's backend also wrote sizes as text or with a fraction.
+        if size := _SIZE.fullmatch(str(values.get("size_gb"))):
+            values["size_gb"] = int(size[1])
+        malformed.update(mismatched(Disk, values))
+        values = {name: value for name, value in values.items() if name not in malformed}
+        if "in_use" in item and "BOOL" not in item["in_use"]:
+            malformed.add("in_use")
         holder = values.get("holder") or item.get("reservation_id", {}).get("S") or _UNKNOWN_HOLDER
         values["holder"] = holder if item.get("in_use", {}).get("BOOL") else None
         if "disk_id" not in values:
@@ -242,12 +258,15 @@ class Disk:
             # A clone made by gpu-dev's backend has no snapshot under its own tags: its row names the source's snapshot.
             named = (each.get("S", "") for name, each in item.items() if "clone" in name)
             values["inherited"] = tuple(filter(_SNAPSHOT_ID.fullmatch, named))
-        return cls(**values, stored=item)
+        attributes = sorted(_RENAMED.get(name, name) for name in malformed - _INFORMATIVE)
+        return cls(**values, stored=item, malformed=tuple(attributes))
 
 
 HAS_VOLUME = tuple(each for each in DiskState if each not in (DiskState.UNADOPTED, DiskState.CLONING, DiskState.READY))
 _RENAMED = {"holder": "attached_to_reservation", "error": "trouble"}
-_FIELDS = {_RENAMED.get(each.name, each.name): each.name for each in fields(Disk) if each.name != "stored"}
+_FIELDS = {_RENAMED.get(each.name, each.name): each.name for each in fields(Disk) if each.compare}
+# Losing one of these harms nothing, so the next write drops it if it cannot be read.
+_INFORMATIVE = {"disk_size", "last_used", "progress"}
 _TIMES = {name for name in _FIELDS if name.endswith("_at")} | {"last_used"}
 
 

@@ -82,6 +82,7 @@ class DiskStore:
         self.cache.pop(disk.key, None)
 
     def _put(self, old: Disk, new: Disk) -> tuple[Item, Disk]:
+        old.require_readable()
         new = replace(new, revision=old.revision + 1)
         item = new.to_item()
         return {"TableName": self._table, "Item": item, **_if_unchanged(old)}, replace(new, stored=item)

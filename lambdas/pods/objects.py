@@ -10,8 +10,9 @@ from ...spec import adoption, catalogue, mig, names, podstate
 from ...spec.isolation import POD_UID_VARIABLE
 from ...spec.monitoring import FAULT_ANNOTATION
 from ...spec.settings import Market
+from ...spec.stored import mismatched
 from ..clients.kubernetes import Object
-from ..times import MINUTE, epoch
+from ..times import MINUTE, epoch, epoch_or_none
 
 NODE_ANNOTATION = "gpufleet/node"
 INSTANCE_TYPE_ANNOTATION = "gpufleet/instance-type"
@@ -76,12 +77,16 @@ class Pod:
     """When its desired state was last changed, unless its agent has confirmed that change."""
     gives_grace: bool = False
     """Whether its jobs get time to save. A pod from an earlier release, or from gpu-dev, ends them within seconds."""
+    malformed: tuple[str, ...] = ()
+    """The labels and annotations that could not be read."""
 
     @cached_property
     def desired_state(self) -> podstate.DesiredState | None:
         """None if it has no owner, or if its annotation is damaged."""
-        with suppress(AttributeError, KeyError, TypeError, ValueError):
-            return podstate.DesiredState.from_json(self.desired) if self.state == names.OWNED_POD else None
+        with suppress(AttributeError, KeyError, RecursionError, TypeError, ValueError):
+            state = podstate.DesiredState.from_json(self.desired) if self.state == names.OWNED_POD else None
+            parts = (state, state.ending) if state and state.ending is not None else (state,)
+            return None if any(part is None or mismatched(type(part), vars(part)) for part in parts) else state
         return None
 
     @property
@@ -102,7 +107,7 @@ class Pod:
 
     @property
     def claimable(self) -> bool:
-        return self.warm and self.ready
+        return self.warm and self.ready and not self.malformed
 
     @classmethod
     def from_object(cls, pod: Object) -> "Pod":
@@ -125,12 +130,21 @@ class Pod:
         for container in spec["containers"]:
             for resource, amount in container.get("resources", {}).get("limits", {}).items():
                 requests[resource] = requests.get(resource, 0) + quantity(amount)
+        created_at, state = epoch(meta["creationTimestamp"]), labels.get(names.POD_STATE_LABEL)
+        malformed = _malformed_times(annotations, USABLE_UNTIL_ANNOTATION, UNCONFIRMED_ANNOTATION)
+        # A pod that names a reservation may hold someone's work, so it is never taken for a warm one.
+        if state != names.OWNED_POD and labels.get(names.RESERVATION_LABEL):
+            state, malformed = names.OWNED_POD, (*malformed, names.POD_STATE_LABEL)
+        elif state not in (None, names.WARM_POD, names.OWNED_POD):
+            malformed += (names.POD_STATE_LABEL,)
+        unconfirmed = annotations.get(UNCONFIRMED_ANNOTATION)
         return cls(
             name=meta["name"],
             uid=meta["uid"],
             resource_version=meta["resourceVersion"],
-            created_at=epoch(meta["creationTimestamp"]),
-            state=labels.get(names.POD_STATE_LABEL),
+            created_at=created_at,
+            state=state,
+            malformed=malformed,
             app=labels.get(adoption.APP_LABEL),
             knows_uid=POD_UID_VARIABLE in variables,
             gives_grace=podstate.GRACE_VARIABLE in variables,
@@ -140,9 +154,9 @@ class Pod:
             scheduled=bool(spec.get("nodeName")),
             instance_type=annotations.get(INSTANCE_TYPE_ANNOTATION),
             revision=annotations.get(REVISION_ANNOTATION),
-            usable_until=_time(annotations.get(USABLE_UNTIL_ANNOTATION)),
+            usable_until=epoch_or_none(annotations.get(USABLE_UNTIL_ANNOTATION)),
             desired=annotations.get(podstate.DESIRED_ANNOTATION, ""),
-            unconfirmed_since=_time(annotations.get(UNCONFIRMED_ANNOTATION)),
+            unconfirmed_since=None if unconfirmed is None else epoch_or_none(unconfirmed) or created_at,
             requests=requests,
             ip=status.get("podIP", ""),
             ready=conditions.get("Ready", {}).get("status") == "True" and bool(status.get("podIP")) and not finished,
@@ -172,6 +186,10 @@ class Node:
     """What is wrong with its GPUs, if anything."""
     ready_changed_at: float | None = None
     cordoned_at: float | None = None
+    malformed: tuple[str, ...] = ()
+    """The annotations that could not be read."""
+    reports_gpus: bool = True
+    """Whether a device plugin has listed any GPU or slice, healthy or not."""
 
     @property
     def pool(self) -> str:
@@ -221,19 +239,23 @@ class Node:
         meta, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
         taints = {taint["key"]: taint for taint in spec.get("taints") or () if taint["effect"] != "PreferNoSchedule"}
         ready: Object = next((each for each in status.get("conditions", ()) if each["type"] == "Ready"), {})
+        annotations, created_at = meta.get("annotations", {}), epoch(meta["creationTimestamp"])
+        retiring, capacity = annotations.get(RETIRING_ANNOTATION), status.get("capacity", {})
         return cls(
             name=meta["name"],
             labels=meta.get("labels", {}),
             instance_id=spec.get("providerID", "").rpartition("/")[2],
-            created_at=epoch(meta["creationTimestamp"]),
+            created_at=created_at,
+            reports_gpus=any(key.startswith("nvidia.com/") and amount != "0" for key, amount in capacity.items()),
             allocatable={name: quantity(amount) for name, amount in status.get("allocatable", {}).items()},
             ready=ready.get("status") == "True",
             ready_changed_at=_time(ready.get("lastTransitionTime")),
             unschedulable=bool(spec.get("unschedulable") or taints.keys() - {names.GPU_TAINT, names.CPU_TAINT}),
             cordoned_at=_time(taints.get(_CORDON_TAINT, {}).get("timeAdded")),
             spot_notice=_SPOT_NOTICE_TAINT in taints,
-            fault=" ".join(meta.get("annotations", {}).get(FAULT_ANNOTATION, "").split())[:120],
-            retiring_since=_time(meta.get("annotations", {}).get(RETIRING_ANNOTATION)),
+            fault=" ".join(annotations.get(FAULT_ANNOTATION, "").split())[:120],
+            retiring_since=None if retiring is None else epoch_or_none(retiring) or created_at,
+            malformed=_malformed_times(annotations, RETIRING_ANNOTATION),
         )
 
 
@@ -246,6 +268,10 @@ def node_affinity(node: str) -> Object:
 def quantity(text: str) -> float:
     found = _QUANTITY.fullmatch(text)
     return float(found[1]) * _SUFFIXES.get(found[2], 0) if found else 0
+
+
+def _malformed_times(annotations: Mapping[str, str], *keys: str) -> tuple[str, ...]:
+    return tuple(key for key in keys if key in annotations and not epoch_or_none(annotations[key]))
 
 
 def _time(text: str | None) -> float | None:

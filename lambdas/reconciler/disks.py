@@ -64,6 +64,11 @@ def _unindexed(run: ReconcilePass, store: DiskStore) -> set[Key]:
 def _reconcile_disk(run: ReconcilePass, store: DiskStore, key: Key, item: Item | None, rows: list[Reservation]) -> None:
     now = run.snapshot.now
     disk = store.cache.setdefault(key, Disk.from_item(item)) if item else None
+    if disk and disk.malformed:
+        for row in (row for row in rows if row.status is not Status.ACTIVE):
+            fallback = homes.fail_or_use_scratch(run, row, "its record is damaged, and an admin has to repair it")
+            run.snapshot.blocked_on.pop(fallback.reservation_id, None)
+        disk.require_readable()
     if rows and disk:
         disk = adoption.undo_if_copy(store, adoption.undelete_if_used(store, disk))
     if rows and (disk is None or disk.is_deleted):
@@ -109,6 +114,8 @@ def _holder_status(run: ReconcilePass, disk: Disk) -> Status | None:
     """Falls back to the holder's own row, since the status index can briefly miss a live reservation."""
     if disk.holder is None:
         return None
+    if disk.holder in run.unreadable:
+        return Status.ACTIVE
     row = run.snapshot.rows.get(disk.holder)
     row = row or next(map(Reservation.from_item, run.context.store.get_items([disk.holder])), None)
     return row.status if row and not row.disk_problem else None

@@ -19,7 +19,8 @@ def adopt(run: ReconcilePass) -> None:
     snapshot = run.snapshot
     pods = [pod for pod in snapshot.pods.values() if pod.app in (adoption.OWNED_APP, adoption.WARM_APP)]
     # An active row wins over a finished one that names the same pod.
-    rows = {row.pod_name: row for row in sorted(snapshot.rows.values(), key=lambda row: row.status is Status.ACTIVE)}
+    known = (*snapshot.rows.values(), *run.unreadable.values())
+    rows = {row.pod_name: row for row in sorted(known, key=lambda row: row.status is Status.ACTIVE)}
     for pod in pods:
         if row := rows.get(pod.name):
             snapshot.pods[pod.name] = replace(pod, state=names.OWNED_POD, reservation_id=row.reservation_id)
@@ -30,7 +31,7 @@ def adopt(run: ReconcilePass) -> None:
 
 def _adopt_pod(run: ReconcilePass, pod: Pod, row: Reservation | None) -> None:
     """A claimed pod that no row refers to may hold someone's work, so it is left for an admin."""
-    if pod.deletion_timestamp is not None:
+    if pod.deletion_timestamp is not None or (row and row.reservation_id in run.unreadable):
         return
     if row is None:
         if pod.app == adoption.WARM_APP and not run.unreadable:

@@ -1,6 +1,5 @@
 """Builds a region's snapshot. If the cluster or the table cannot be read, the pass fails before any write."""
 
-import logging
 import math
 from collections.abc import Collection
 from dataclasses import replace
@@ -12,12 +11,12 @@ from ..pods.objects import Pod
 from ..reservations.record import LIVE, Reservation
 from ..scheduling import launch_history
 from ..scheduling.snapshot import Snapshot, block_of, complete
-from ..times import HOUR, MINUTE, epoch
+from ..times import HOUR, MINUTE, epoch, epoch_or_none
+from . import malformed
 from .lease import Lease
 from .reconcile_pass import ReconcilePass
 
 _SPOT_PRICE_TTL = 15 * MINUTE
-_log = logging.getLogger(__name__)
 
 
 def observe(context: Context, lease: Lease, deadline: float) -> ReconcilePass:
@@ -25,7 +24,7 @@ def observe(context: Context, lease: Lease, deadline: float) -> ReconcilePass:
     instances = {hint for hint in hints if hint.startswith("i-")}
     state.interrupted_at = {each: at for each, at in state.interrupted_at.items() if now - at < HOUR}
     for instance, _, sent_at in (hint.partition("@") for hint in instances):
-        state.interrupted_at.setdefault(instance, epoch(sent_at) if sent_at else now)
+        state.interrupted_at.setdefault(instance, epoch_or_none(sent_at) or now)
     lists = [context.cluster.nodes, context.cluster.pods, context.runners.all]
     queries = [partial(context.store.ids_in, status) for status in LIVE]
     nodes, pods, runners, *indexed = context.in_parallel([*lists, *queries])
@@ -33,26 +32,22 @@ def observe(context: Context, lease: Lease, deadline: float) -> ReconcilePass:
     snapshot = Snapshot(context.settings, now, {n.name: n for n in nodes}, {p.name: p for p in pods}, {})
     snapshot.persisted, snapshot.runners, snapshot.operations = state, runners, lease.operations
     run = ReconcilePass(context, snapshot, deadline)
+    malformed.report(run, "the lease", lease.malformed)
     # A row is written before it gets a pod, so reading rows after pods ensures that no owned pod looks orphaned.
     owners = {pod.reservation_id for pod in pods if pod.reservation_id}
     _load(run, owners.union(hints, *indexed) - instances)
     for group in snapshot.by_group():
         if not complete(group) and all(row.status in LIVE for row in group):
-            _load(run, context.store.ids_in_group(group[0]) - snapshot.rows.keys())
+            _load(run, context.store.ids_in_group(group[0]) - snapshot.rows.keys() - run.unreadable.keys())
     _observe_evictions(run)
     _observe_pools(run)
+    malformed.check_cluster(run)
     return run
 
 
 def _load(run: ReconcilePass, ids: Collection[str]) -> None:
     for item in run.context.store.get_items(ids):
-        key = item["reservation_id"]["S"]
-        try:
-            run.snapshot.rows[key] = Reservation.from_item(item)
-        except (AttributeError, KeyError, TypeError, ValueError):
-            _log.exception("Could not read the row of %s", key)
-            run.unreadable.add(key)
-            run.errors.append(f"read {key}")
+        malformed.add_row(run, Reservation.from_item(item))
 
 
 def _observe_evictions(run: ReconcilePass) -> None:

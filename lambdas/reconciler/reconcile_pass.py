@@ -23,8 +23,8 @@ class ReconcilePass:
     context: Context
     snapshot: Snapshot
     deadline: float
-    unreadable: set[str] = field(default_factory=set)
-    """Rows that could not be parsed. Their pods are left alone."""
+    unreadable: dict[str, Reservation] = field(default_factory=dict)
+    """The unfinished rows that are too damaged to act on. Their pods and disks are left alone."""
     disks: dict[Key, Disk] = field(default_factory=dict)
     """The disks that this pass has read."""
     errors: list[str] = field(default_factory=list)

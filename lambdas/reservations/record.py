@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 
+from ...spec.stored import mismatched
 from ..clients.dynamo import Item, decode, encode
-from ..times import HOUR, epoch, iso
+from ..times import HOUR, epoch_or_none, iso
 
 
 class Status(StrEnum):
@@ -150,6 +151,13 @@ class Reservation:
 
     stored: Item = field(default_factory=dict, compare=False, repr=False)
     """The item as it was read, for use in condition expressions."""
+    malformed: tuple[str, ...] = field(default=(), compare=False)
+    """The attributes that could not be read, and so have their defaults."""
+
+    @property
+    def damaged(self) -> bool:
+        """Whether an attribute that decisions depend on could not be read."""
+        return not _INFORMATIVE.issuperset(self.malformed)
 
     @property
     def units(self) -> int:
@@ -197,21 +205,51 @@ class Reservation:
 
     @classmethod
     def from_item(cls, item: Item) -> "Reservation":
-        values = {name: value for name in _ATTRIBUTES if name in item and (value := decode(item[name])) is not None}
-        values |= {name: epoch(values[name]) for name in _TIMES & values.keys()}
+        """Never fails. An unknown status counts as active, so that the row's pod is not taken for an orphan."""
+        values = {name: value for name in _ATTRIBUTES & item.keys() if (value := decode(item[name])) is not None}
+        times = {name: epoch_or_none(values[name]) for name in _TIMES & values.keys()}
+        values |= times
+        malformed = {*mismatched(cls, values), *(name for name in times if times[name] is None)}
+        malformed |= _implausible({name: values[name] for name in values.keys() - malformed} if malformed else values)
+        if malformed:
+            values = _REQUIRED | {name: value for name, value in values.items() if name not in malformed}
         values |= {name: values[name].replace("\\[", "[") for name in _DISPLAYED & values.keys()}
-        return cls(**{**values, "status": Status(values["status"]), "stored": item})
+        return cls(**{**values, "status": Status(values["status"])}, stored=item, malformed=tuple(sorted(malformed)))
 
 
-_ATTRIBUTES = tuple(each.name for each in fields(Reservation) if each.name != "stored")
+_ATTRIBUTES = dict.fromkeys(each.name for each in fields(Reservation) if each.compare).keys()
+_REQUIRED = {"user_id": "", "status": Status.ACTIVE, "created_at": 0}
 _TIMES = {name for name in _ATTRIBUTES if name.endswith("_at")} | {"reservation_ended", "usable_until"}
 _DISPLAYED = {"current_detailed_status", "warning", "extension_error", "add_user_error", "failure_reason"}
+_INFORMATIVE = _DISPLAYED | {
+    *("name", "queue_position", "estimated_wait_minutes", "pod_logs", "trace_data", "cli_version", "lambda_version"),
+    *("oom_count", "last_oom_at", "oom_container", "jupyter_error", "jupyter_port"),
+}
+
+
+def _implausible(values: Item) -> set[str]:
+    """Returns the attributes that are missing, or have the right type and a value that no request could lead to."""
+    status = values.get("status")
+    sound = {
+        "status": status in (*LIVE, Status.EXPIRED, Status.CANCELLED, Status.FAILED),
+        "created_at": "created_at" in values,
+        "expires_at": status != Status.ACTIVE or "expires_at" in values,
+        "duration_hours": values.get("duration_hours", 0) < 10**5,
+        # These two are part of keys, and DynamoDB refuses a whole batch for one key that is empty or too long.
+        "user_id": 0 < len(values.get("user_id", "")) < 256,
+        "disk_name": len(values.get("disk_name", "")) < 256,
+    }
+    return {name for name in sound if not sound[name]}
 
 
 def _stored_value(name: str, value: object) -> object:
     if name in _TIMES and isinstance(value, int | float):
         return iso(value)
     return escaped(str(value)) if name in _DISPLAYED else value
+
+
+def damage_of(row: Reservation) -> str:
+    return f"Its record is damaged: {', '.join(row.malformed)} cannot be read."
 
 
 def escaped(text: str) -> str:

@@ -150,8 +150,10 @@ class Store:
         update["ExpressionAttributeNames"] |= {f"#{name}": name for name in (*written, *removed)}
         update["ExpressionAttributeValues"] |= {f":{name}": value for name, value in written.items()}
         sets = [f"#{name} = :{name}" for name in written]
-        room = len(old.stored.get("status_history", {}).get("L", ())) < _MAX_HISTORY
-        if "current_detailed_status" in written and (room or new.status not in TRANSITIONS):
+        # Appending to anything but a list would fail the whole write.
+        history = old.stored.get("status_history", {"L": []}).get("L")
+        room = history is not None and (len(history) < _MAX_HISTORY or new.status not in TRANSITIONS)
+        if "current_detailed_status" in written and room:
             sets.append("status_history = list_append(if_not_exists(status_history, :none), :entry)")
             update["ExpressionAttributeValues"] |= {":none": encode([]), ":entry": encode([self._history_entry(new)])}
         clauses = {"SET": sets, "REMOVE": [f"#{name}" for name in removed]}

@@ -20,7 +20,7 @@ def removals(snapshot: Snapshot, capacity: Capacity) -> list[Pod]:
     removed, by_type = [], defaultdict(list)
     for pod in snapshot.pods.values():
         if pod.warm and pod.name not in owners:
-            if pod.name in eligible and not _stuck(pod, snapshot.now):
+            if pod.name in eligible and not (pod.malformed or _stuck(pod, snapshot.now)):
                 by_type[pod.gpu_type or ""].append(pod)
             else:
                 removed.append(pod)

@@ -40,6 +40,14 @@ def test_with_no_stack_it_finds_the_regions(two_regions):
     assert re.search(r"t4 .* maintenance, stale: 10 min old", result.stdout)
 
 
+@mock_aws
+def test_a_malformed_row_hides_no_other():
+    odd = {"gpu_type": "t4", "total_gpus": "four", "maintenance": 1, "spot_info": {"spot_price": "cheap"}}
+    publish("us-east-2", odd, {"gpu_type": "l4", "spot_info": {"spot_price": 3}}, {"gpu_type": "h100", "total_gpus": 8})
+    result = CliRunner().invoke(app, ["status", "--json"])
+    assert [each["total"] for each in json.loads(result.stdout)["us-east-2"]] == [8, 0, 0]
+
+
 def test_a_region_of_the_stack_that_cannot_be_read_hides_no_other(two_regions, root):
     result = CliRunner().invoke(app, ["status", str(root / "stacks/Pulumi.prod.yaml"), "--json"])
     assert result.exit_code == 1

@@ -20,7 +20,7 @@ PREFIX = "fleet"
 class Account:
     def __init__(self):
         self.ec2 = session().client("ec2")
-        self.calls, self.failing = [], None
+        self.calls, self.failing, self.error = [], None, "InternalError"
         self.sweeper = boto3.Session("testing", "testing", region_name=REGION)
         self.sweeper._session.register_component("data_loader", session()._session.get_component("data_loader"))
         self.sweeper.events.register("before-parameter-build", self._check)
@@ -33,7 +33,7 @@ class Account:
             assert policies.allowing(policies.statements(settings, "ami-sweeper"), request), request
         self.calls.append(model.name)
         if model.name == self.failing:
-            raise aws_error("InternalError")
+            raise aws_error(self.error)
 
     def image(self, days_old, family="gpu", prefix=PREFIX):
         image_id = self.ec2.register_image(Name=f"{prefix}-{family}-{days_old}")["ImageId"]
@@ -112,6 +112,14 @@ def test_a_failed_query_removes_nothing(account):
         with pytest.raises(ClientError):
             account.sweep()
         assert account.images() == {unused}
+
+
+def test_a_template_version_that_no_longer_exists_does_not_stop_the_sweep(account):
+    unused = account.image(39)
+    account.template("ami-00000000000000000")
+    account.failing, account.error = "DescribeLaunchTemplateVersions", "InvalidLaunchTemplateId.VersionNotFound"
+
+    assert account.sweep() == [unused]
 
 
 def test_the_next_run_deletes_the_snapshots_that_a_failed_one_left(account):

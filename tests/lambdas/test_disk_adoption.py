@@ -276,4 +276,4 @@ def test_a_row_that_cannot_be_read_stops_only_its_own_disk(world):
     put_disk(world, "work", created_at="yesterday")
     keys = homes.ask(world, disk_name="work"), reserve(world, "other")
 
-    assert (world.status(*keys), len(world.storage.volumes)) == ("queued active", 1)
+    assert (world.status(*keys), len(world.storage.volumes)) == ("failed active", 1)

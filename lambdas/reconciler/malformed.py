@@ -1,0 +1,73 @@
+"""Names the malformed rows, pods and nodes of a snapshot, and keeps each from affecting anything else."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ...spec import catalogue, names, podstate
+from ..pods.objects import Node, Pod
+from ..reservations.record import LIVE, WAITING, Reservation, Status, damage_of
+from .reconcile_pass import ReconcilePass
+
+_log = logging.getLogger(__name__)
+
+
+def report(run: ReconcilePass, item: str, attributes: Iterable[str]) -> None:
+    """Logs an item's malformed attributes, if it has any, and counts that as one error."""
+    if listed := ", ".join(attributes):
+        _log.error("Malformed %s in %s", listed, item)
+        run.errors.append(f"read {item}")
+
+
+def add_row(run: ReconcilePass, row: Reservation) -> None:
+    """Adds a row to the snapshot. A damaged one fails if it is waiting, and is left alone if it has started."""
+    if row.status in LIVE:
+        report(run, row.reservation_id, row.malformed)
+    if row.status not in LIVE or not row.damaged:
+        run.snapshot.rows[row.reservation_id] = row
+        return
+    failed = row.ended(Status.FAILED, f"{damage_of(row)} Reserve again.", run.snapshot.now)
+    if not (row.status in WAITING and run.attempt(f"fail {row.reservation_id}", lambda: run.save([(row, failed)]))):
+        run.unreadable[row.reservation_id] = row
+
+
+def check_cluster(run: ReconcilePass) -> None:
+    snapshot = run.snapshot
+    active = (row for row in snapshot.rows.values() if row.status is Status.ACTIVE)
+    owners = {row.pod_name: row.reservation_id for row in (*run.unreadable.values(), *active)}
+    for pod in list(snapshot.pods.values()):
+        report(run, f"the pod {pod.name}", _check_pod(run, pod, owners.get(pod.name)))
+    pools = {instance.id: name for name, group in snapshot.groups.items() for instance in group.instances}
+    for node in list(snapshot.nodes.values()):
+        labels = _unknown_labels(node, pools.get(node.instance_id))
+        report(run, f"the node {node.name}", (*node.malformed, *labels))
+        if labels:
+            snapshot.nodes[node.name] = replace(node, unschedulable=True)
+
+
+def _check_pod(run: ReconcilePass, pod: Pod, owner: str | None) -> list[str]:
+    """Returns what is malformed. A pod whose label disagrees with the row that names it is not taken for an orphan."""
+    malformed = list(pod.malformed)
+    if pod.state != names.OWNED_POD or pod.deletion_timestamp is not None:
+        return malformed
+    if pod.desired and pod.desired_state is None:
+        malformed.append(podstate.DESIRED_ANNOTATION)
+    row = run.snapshot.rows.get(pod.reservation_id or "")
+    if owner and owner != pod.reservation_id and not (row and row.pod_name == pod.name):
+        malformed.append(names.RESERVATION_LABEL)
+        run.record_pod(replace(pod, reservation_id=owner))
+    elif row and row.status is Status.ACTIVE and not row.pod_name:
+        report(run, row.reservation_id, ["pod_name"])
+        run.unreadable[row.reservation_id] = run.snapshot.rows.pop(row.reservation_id)
+    return malformed
+
+
+def _unknown_labels(node: Node, pool: str | None) -> list[str]:
+    """A node without a pool is gpu-dev's, and has yet to be labelled."""
+    if not node.pool:
+        return []
+    known = {
+        names.POOL_LABEL: pool in (None, node.pool),
+        names.GPU_TYPE_LABEL: node.labels.get(names.GPU_TYPE_LABEL) in catalogue.MACHINE_TYPES,
+    }
+    return [label for label in known if not known[label]]
