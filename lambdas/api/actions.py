@@ -3,20 +3,17 @@
 import re
 from dataclasses import replace
 
-from ...spec import catalogue
 from ..clients.github import GitHubError
 from ..context import Context
-from ..reservations import request
-from ..reservations.record import LIVE, STARTED, WAITING, Reservation, Status, damage_of
+from ..reservations import extension, request
+from ..reservations.record import LIVE, STARTED, Reservation, Status, damage_of
 from ..reservations.request import Message, Rejected, quoted
 from ..reservations.store import SHORT_ID
-from ..times import HOUR, format_utc
 from . import access
 from .identity import Caller
 
 _PREFIX = re.compile(r"[0-9a-f-]{1,36}")
 _MAX_ADDED_USERS = 10
-_MAX_EXTENSIONS = 200
 _INHERITED_MESSAGE = "This reservation began before the move to gpufleet, and can only be extended or cancelled."
 
 
@@ -83,31 +80,8 @@ def _extended(context: Context, row: Reservation, hours: float, message_id: str)
     if row.status not in STARTED:
         raise Rejected(f"A reservation that is {row.status} cannot be extended.")
     _require_readable(row)
-    if hours * HOUR < 1:
-        raise Rejected(f"An extension must add time, not {hours:g} hours.")
-    if len(row.extensions or ()) >= _MAX_EXTENSIONS:
-        raise Rejected(f"A reservation can be extended {_MAX_EXTENSIONS} times.")
-    start = row.launched_at or context.now()
-    end = (row.expires_at or start + row.seconds) + hours * HOUR
-    machine = catalogue.MACHINE_TYPES.get(row.gpu_type)
-    limit = request.MAX_CPU_HOURS if machine and not machine.gpu else context.settings.limits.max_total_hours
-    if end - start > limit * HOUR + 1:
-        raise Rejected(
-            f"A reservation may last {limit:g} hours in all, which for this one is {format_utc(start + limit * HOUR)}."
-        )
-    if row.usable_until and end > row.usable_until:
-        raise Rejected(f"Its machine is in a capacity block that can be used until {format_utc(row.usable_until)}.")
-    if row.yields_to and (passed := context.store.get(row.yields_to)) and passed.status in WAITING:
-        raise Rejected("It started ahead of an older request because it would end in time, and that one still waits.")
-    return replace(
-        row,
-        duration_hours=round(row.duration_hours + hours, 6),
-        expires_at=end if row.expires_at else None,
-        extensions=(*(row.extensions or ()), message_id),
-        extension_error=None,
-        warning=None,
-        current_detailed_status=f"Extended by {hours:g} hours, to {format_utc(end)}",
-    )
+    passed = context.store.get(row.yields_to) if row.yields_to else None
+    return extension.extended(row, hours, message_id, context.settings, context.now(), passed)
 
 
 def _require_readable(row: Reservation) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..scheduling import admission
 from ..scheduling.admission import Plan, Wait
-from ..scheduling.capacity import Capacity, capacity
+from ..scheduling.capacity import Capacity, capacity, keep_holds
 from ..scheduling.growth import Growth
 from ..scheduling.scaling import plan_scaling
 from . import (
@@ -107,9 +107,4 @@ def _publish(run: ReconcilePass, admitted: Admission, growth: Growth) -> None:
 
 def _current_capacity(run: ReconcilePass, admitted: Admission) -> Capacity:
     """Recounts capacity after this pass's writes, keeping the holds that admission placed."""
-    current = capacity(run.snapshot)
-    for gpu_type, hosts in current.items():
-        holds = {host.node.name: host.held_for for host in admitted.capacity.get(gpu_type, ())}
-        for host in hosts:
-            host.held_for = holds.get(host.node.name)
-    return current
+    return keep_holds(capacity(run.snapshot), admitted.capacity)

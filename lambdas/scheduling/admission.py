@@ -46,8 +46,11 @@ class Plan:
     refusals: list[tuple[Group, str]] = field(default_factory=list)
 
 
-def admit(snapshot: Snapshot, capacity: Capacity) -> Plan:
-    """Plans starts, oldest request first and verify's last, and subtracts them from `capacity` in place."""
+def admit(snapshot: Snapshot, capacity: Capacity, estimate: bool = True) -> Plan:
+    """Plans starts, oldest request first and verify's last, and subtracts them from `capacity` in place.
+
+    Without `estimate`, the waits get no position and no minutes, which are only for display.
+    """
     plan, suitable, costs = Plan(), _SuitableNodes(capacity), NodeCosts(snapshot, capacity)
     cap = snapshot.settings.limits.max_gpus_per_user
     gpus_by_user: dict[str, float] = defaultdict(float)
@@ -75,7 +78,7 @@ def admit(snapshot: Snapshot, capacity: Capacity) -> Plan:
             plan.waits.append(Wait(group, _wait_reason(group, suitable(row), snapshot.now), needs_capacity))
             if not row.verify_run and snapshot.now - row.created_at >= STARVATION_THRESHOLD:
                 _hold(group, suitable(row), snapshot.now)
-    if plan.waits:
+    if estimate and plan.waits:
         _estimate(plan.waits, capacity, snapshot.now)
     return plan
 

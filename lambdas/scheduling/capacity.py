@@ -119,6 +119,15 @@ def capacity(snapshot: Snapshot) -> Capacity:
     return by_type
 
 
+def keep_holds(current: Capacity, admitted: Capacity) -> Capacity:
+    """Copies the holds that admission placed to a later count, and returns that count."""
+    for gpu_type, hosts in current.items():
+        holds = {host.node.name: host.held_for for host in admitted.get(gpu_type, ())}
+        for host in hosts:
+            host.held_for = holds.get(host.node.name)
+    return current
+
+
 def _deadline(pod: Pod, now: float) -> float:
     """An ending pod has a deadline, and a CI runner gets one when it is admitted. Any other's end is unknown."""
     if pod.stop_deadline and pod.stop_deadline > now:

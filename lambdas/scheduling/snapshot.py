@@ -15,9 +15,9 @@ from ..reservations.record import STARTED, WAITING, Reservation, Status
 from ..times import MINUTE
 
 # AWS starts to end a block's instances 30 minutes before the block itself ends.
-_BLOCK_TERMINATION = 30 * MINUTE
-BLOCK_DRAIN = _BLOCK_TERMINATION + 10 * MINUTE
-_SPOT_NOTICE = 2 * MINUTE
+BLOCK_TERMINATION = 30 * MINUTE
+BLOCK_DRAIN = BLOCK_TERMINATION + 10 * MINUTE
+SPOT_NOTICE = 2 * MINUTE
 
 
 @dataclass
@@ -93,9 +93,9 @@ class Snapshot:
         if self.interrupted(node):
             # The taint can precede the event. It has no time, but is no older than its cordon or the last pass.
             tainted_at = max(node.cordoned_at or 0, self.now - MINUTE)
-            return self.persisted.interrupted_at.get(node.instance_id, tainted_at) + _SPOT_NOTICE
+            return self.persisted.interrupted_at.get(node.instance_id, tainted_at) + SPOT_NOTICE
         ends = self.persisted.block_ends.get(node.block or "")
-        return ends - _BLOCK_TERMINATION if ends else None
+        return ends - BLOCK_TERMINATION if ends else None
 
     def is_initialized(self, node: Node) -> bool:
         return node.ready and bool(node.units) and not node.awaits_efa(self.now)
