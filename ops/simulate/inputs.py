@@ -33,7 +33,7 @@ class Options:
     boot_minutes: float = 5
     """From an instance's launch until its node takes work."""
     sold_out: Mapping[str, int] = field(default_factory=dict)
-    """By pool name or instance type: the most instances that AWS gives it at once, in each region."""
+    """By pool name, instance type or zone id: the most such instances that AWS gives at once, in each region."""
     never_join: float = 0
     """The chance that a launched instance never becomes a node."""
     spot_interruptions: float = 0

@@ -41,7 +41,7 @@ class Outcome:
 
     @property
     def wait_minutes(self) -> float | None:
-        return None if self.started is None else (self.started - self.request.time) / MINUTE
+        return None if self.started is None else abs(round(self.started - self.request.time, 3)) / MINUTE
 
     @property
     def gpu_hours(self) -> float:

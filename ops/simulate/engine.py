@@ -1,0 +1,86 @@
+"""Replays requests against a stack. The reconciler's own functions decide; only the outside world is modelled."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+
+from ...lambdas.times import DAY
+from ...spec import catalogue
+from ...spec.config.models import FleetConfig
+from ...spec.config.region_settings import region_settings
+from ...spec.prices import Prices, shipped
+from ...spec.settings import Settings
+from . import bill, bound, timeline
+from .cloud import NEVER
+from .inputs import Options, Request, SimulationError
+from .region import Region
+from .results import Result
+
+# How long after the last request has ended the idle nodes are given to go.
+_WIND_DOWN = DAY
+
+
+def simulate(
+    config: FleetConfig, requests: Sequence[Request], options: Options, prices: Prices | None = None
+) -> Result:
+    """A request for a region that the stack lacks goes to the primary."""
+    images = dict.fromkeys((catalogue.X86_64, catalogue.ARM64), "")
+    regions = [
+        region_settings(config, name, prices or shipped(), dev_images=images, agent_images=images)
+        for name in sorted(config.regions, key=lambda name: (name != config.primary, name))
+    ]
+    return replay(regions, requests, options)
+
+
+def replay(stack: Sequence[Settings], requests: Sequence[Request], options: Options, skip: bool = True) -> Result:
+    """The first region is the primary. Without `skip`, every step of every pass runs, which only takes longer."""
+    _check(options, stack)
+    regions = {settings.region: Region(settings, options, skip) for settings in stack}
+    end = _run(regions, requests, options.start)
+
+    by_number = {number: outcome for region in regions.values() for number, outcome in region.outcomes.items()}
+    outcomes = [by_number[number] for number in range(len(requests))]
+    bills, periods = [], []
+    for name, region in regions.items():
+        for pool in region.settings.pools:
+            machines = [machine for machine in region.cloud.history if machine.pool is pool]
+            spans = bill.periods(pool, machines, options.start, end)
+            bills.append(bill.total(name, pool, machines, spans))
+            periods += spans
+    machines = [machine for region in regions.values() for machine in region.cloud.history]
+    samples = timeline.samples(outcomes, machines, periods, options.start, end)
+    bounds = [bound.least(each.settings, each.outcomes.values(), options.start) for each in regions.values()]
+    return Result(outcomes, bills, samples, sum(hours for hours, _ in bounds), sum(usd for _, usd in bounds))
+
+
+def _run(regions: Mapping[str, Region], requests: Sequence[Request], start: float) -> float:
+    """Advances every region on one clock, and returns the time at which nothing is left to do."""
+    primary = next(iter(regions))
+    coming = deque(sorted(enumerate(requests), key=lambda numbered: numbered[1].time))
+    due = {name: region.next_time() for name, region in regions.items()}
+    now, deadline = start, NEVER
+    while True:
+        if not coming and not any(region.has_work() for region in regions.values()):
+            deadline = min(deadline, now + _WIND_DOWN)
+            if not any(region.has_surplus() for region in regions.values()):
+                return now
+        now = min(start + coming[0][1].time if coming else NEVER, *due.values())
+        if now >= deadline:
+            return deadline
+        arrivals = defaultdict(list)
+        while coming and start + coming[0][1].time <= now:
+            home = coming[0][1].region
+            arrivals[home if home in regions else primary].append(coming.popleft())
+        for name, region in regions.items():
+            if due[name] <= now or name in arrivals:
+                region.advance(now, arrivals.get(name, ()))
+                due[name] = region.next_time()
+
+
+def _check(options: Options, stack: Sequence[Settings]) -> None:
+    pools = [pool for settings in stack for pool in settings.pools]
+    known = {name for pool in pools for name in (pool.name, *pool.zones, *(each.name for each in pool.choices))}
+    if unknown := sorted(options.sold_out.keys() - known):
+        raise SimulationError(
+            f"{unknown[0]} cannot be sold out: it is none of the stack's pools, instance types and zones, "
+            f"which are {', '.join(sorted(known))}."
+        )

@@ -1,0 +1,362 @@
+"""Runs one region: the outside world's events, and the reconciler's passes in the order of `reconciler.phases`.
+
+A pass is due at each request, cancellation and spot notice, and at each minute. Most would change nothing, so a step
+is skipped unless something that it reads has changed or a timeout of its may have passed.
+"""
+
+import heapq
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ...lambdas.reservations import extension
+from ...lambdas.reservations.record import Reservation, Status
+from ...lambdas.reservations.request import Rejected, gpus_of
+from ...lambdas.scheduling import launch_history, lifecycle, spare, warm
+from ...lambdas.scheduling.admission import Placement, Plan, admit
+from ...lambdas.scheduling.capacity import Capacity, capacity, keep_holds
+from ...lambdas.scheduling.scaling import plan_scaling
+from ...lambdas.scheduling.snapshot import PersistedState, Snapshot, block_of
+from ...lambdas.times import DAY, HOUR, MINUTE
+from ...spec.podstate import EndReason
+from ...spec.settings import PoolSettings, Settings
+from . import client
+from .cloud import NEVER, Cloud, Machine, end_of
+from .cluster import Cluster
+from .inputs import Options, Request
+from .results import Fate, Outcome
+
+# A user extends a reservation when this much of it is left.
+_EXTENSION_LEAD = 15 * MINUTE
+
+
+@dataclass(eq=False)
+class _Job:
+    number: int
+    request: Request
+    rows: list[Reservation]
+    started: float | None = None
+
+
+class Region:
+    def __init__(self, settings: Settings, options: Options, skip: bool = True) -> None:
+        self.settings, self._start, self._skip = settings, options.start, skip
+        self.now = options.start
+        self.cloud, self._cluster = Cloud(settings, options), Cluster(settings)
+        self.outcomes: dict[int, Outcome] = {}
+        self._blocks = {block: end_of(pool) for pool in settings.pools if (block := block_of(pool))}
+        self._state = PersistedState(block_ends={block: end for block, end in self._blocks.items() if end < NEVER})
+        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._jobs: dict[str, _Job] = {}
+        """By the id of each of its rows."""
+        self._waiting: dict[_Job, None] = {}
+        self._ending: dict[_Job, None] = {}
+        """The running jobs that the reconciler may now have a reason to end."""
+        self._machines: dict[str, Machine] = {}
+        self._woken = False
+        self._scaling_due = self._warm_due = self.now
+        self._spare: dict[str, int] = {}
+        self._follow_clock()
+        self._warm_up()
+
+    def next_time(self) -> float:
+        """When something may next happen, if no request arrives."""
+        due = min(self._scaling_due, self._warm_due)
+        if self._waiting or self._ending or not self._skip:
+            due = self.now
+        tick = max(self._tick_from(due), self._tick_from(self.now + 0.001)) if due < NEVER else NEVER
+        return min(tick, self._events[0][0]) if self._events else tick
+
+    def has_work(self) -> bool:
+        return bool(self._jobs)
+
+    def has_surplus(self) -> bool:
+        """Whether a pool has more instances than it keeps with no demand."""
+        running = self.cloud.running
+        return any(len(running[pool.name]) > self._resting_size(pool) for pool in self.settings.pools)
+
+    def advance(self, now: float, arrivals: Iterable[tuple[int, Request]] = ()) -> None:
+        self.now = now
+        self._run_events()
+        for number, request in arrivals:
+            self._arrive(number, request)
+        if self._woken or now == self._tick_from(now):
+            self._woken = False
+            self._pass()
+
+    def _tick_from(self, moment: float) -> float:
+        """The first scheduled pass at or after a time."""
+        return self._start + math.ceil((moment - self._start) / MINUTE) * MINUTE
+
+    def _warm_up(self) -> None:
+        """The trace starts with the nodes and warm pods that the stack has at rest."""
+        self._follow_cloud(())
+        self._pass()
+        self._pass()
+        self.cloud.warming_up = False
+
+    # The outside world
+
+    def _at(self, time: float, action: Callable[..., None], *arguments: object) -> None:
+        if time < NEVER:
+            heapq.heappush(self._events, (max(time, self.now), next(self._order), partial(action, *arguments)))
+
+    def _run_events(self) -> None:
+        while self._events and self._events[0][0] <= self.now:
+            heapq.heappop(self._events)[2]()
+
+    def _follow_clock(self) -> None:
+        """Notes the spare nodes that each pool wants, and comes back when that changes or in a day."""
+
+        def wanted(moment: float) -> dict[str, int]:
+            snapshot = Snapshot(self.settings, moment, {}, {}, {})
+            return {pool.name: spare.wanted(snapshot, pool) for pool in self.settings.pools if pool.spare}
+
+        self._spare, self._scaling_due = wanted(self.now), self.now
+        if self._spare:
+            minute = int(self.now // MINUTE) * MINUTE
+            minutes = range(minute + MINUTE, minute + DAY, MINUTE)
+            self._at(next((each for each in minutes if wanted(each) != self._spare), minute + DAY), self._follow_clock)
+
+    def _arrive(self, number: int, request: Request) -> None:
+        self._woken = True
+        try:
+            job = _Job(number, request, client.submit(request, number, self.settings, self.now))
+        except Rejected as rejection:
+            self._record(_Job(number, request, []), Fate.REFUSED, str(rejection))
+            return
+        self._jobs.update(dict.fromkeys((row.reservation_id for row in job.rows), job))
+        self._save(job, job.rows)
+        self._waiting[job] = None
+        if request.max_wait_hours is not None:
+            # Even the least patient user sees the first pass.
+            self._at(self.now + max(1, request.max_wait_hours * HOUR), self._withdraw, job)
+
+    def _withdraw(self, job: _Job) -> None:
+        if job in self._waiting:
+            self._woken = True
+            self._end(job, Fate.WITHDRAWN, "Its user stopped waiting.")
+
+    def _cancel(self, job: _Job) -> None:
+        if job.number not in self.outcomes:
+            self._woken = True
+            self._end(job, Fate.FINISHED)
+
+    def _extend(self, job: _Job) -> None:
+        if job.number in self.outcomes:
+            return
+        self._woken = True
+        hours, passed = job.request.extra_hours, self._cluster.rows.get(job.rows[0].yields_to or "")
+        try:
+            rows = [extension.extended(row, hours, "", self.settings, self.now, passed) for row in job.rows]
+        except Rejected:
+            return
+        self._save(job, rows)
+        self._at(rows[0].expiry(self.now), self._expire, job)
+
+    def _expire(self, job: _Job) -> None:
+        if job.number not in self.outcomes and self.now >= job.rows[0].expiry(self.now):
+            self._ending[job] = None
+
+    def _join(self, machine: Machine) -> None:
+        if machine.id in self._machines:
+            self._cluster.join(machine)
+            self._scaling_due = self._warm_due = self.now
+            if until := self._snapshot().usable_until(self._cluster.nodes[machine.name]):
+                self._at(until, self._disturb, machine)
+
+    def _warn(self, machine: Machine) -> None:
+        if machine.id in self._machines:
+            self._woken = True
+            self._state.interrupted_at[machine.id] = self.now
+            self._disturb(machine)
+
+    def _take(self, machine: Machine) -> None:
+        if machine.id in self._machines:
+            self.cloud.terminate(machine, self.now)
+            self._follow_cloud(self._machines)
+
+    def _disturb(self, machine: Machine) -> None:
+        """Makes the next pass look at a node and its jobs."""
+        self._ending.update(dict.fromkeys(self._jobs[each] for each in self._cluster.owners_on(machine.name)))
+        self._cluster.stale.add(machine.name)
+        self._scaling_due = self._warm_due = self.now
+
+    def _follow_cloud(self, protected: Iterable[str]) -> None:
+        """Lets Auto Scaling act, then removes the nodes of ended instances and schedules the life of new ones."""
+        self.cloud.converge(self.now, set(protected))
+        before, self._machines = self._machines, {machine.id: machine for machine in self.cloud.machines()}
+        for key, machine in before.items():
+            if key not in self._machines:
+                self._disturb(machine)
+                self._state.interrupted_at.pop(key, None)
+                if machine.name in self._cluster.nodes:
+                    self._cluster.leave(machine.name)
+        for key, machine in self._machines.items():
+            if key not in before:
+                if machine.joins <= self.now:
+                    self._join(machine)
+                else:
+                    self._at(machine.joins, self._join, machine)
+                self._at(machine.warned, self._warn, machine)
+                self._at(machine.ends, self._take, machine)
+
+    # The reconciler
+
+    def _snapshot(self) -> Snapshot:
+        cluster, active = self._cluster, {block: self.now < end for block, end in self._blocks.items()}
+        return Snapshot(self.settings, self.now, cluster.nodes, cluster.pods, cluster.rows, {}, active, self._state)
+
+    def _capacity(self, snapshot: Snapshot) -> Capacity:
+        return self._cluster.capacity(snapshot) if self._skip else capacity(snapshot)
+
+    def _pass(self) -> None:
+        snapshot = self._snapshot()
+        self._end_reservations(snapshot)
+        if self._skip and not self._waiting and self.now < min(self._scaling_due, self._warm_due):
+            return
+        remaining = self._capacity(snapshot)
+        plan = admit(snapshot, remaining)
+        for placements in plan.starts:
+            self._run(placements)
+        if plan.waits or plan.refusals or self.now >= self._scaling_due or not self._skip:
+            self._scale(snapshot, remaining, plan)
+        self._maintain_warm_pool(snapshot, remaining)
+        if plan.waits:
+            self._cluster.stale.update(
+                host.node.name for hosts in remaining.values() for host in hosts if host.held_for
+            )
+
+    def _end_reservations(self, snapshot: Snapshot) -> None:
+        for job in [*self._waiting, *self._ending] if self._skip else dict.fromkeys(self._jobs.values()):
+            end = next(filter(None, (lifecycle.end_reason(row, snapshot) for row in job.rows)), None)
+            if end is None:
+                if job.started is not None:
+                    self._save(job, job.rows)  # Past its expiry, its GPUs are expected to be free "now".
+            elif job.started is None:
+                self._end(job, Fate.TIMED_OUT, end.message)
+            elif end.status is Status.EXPIRED and end.reason != EndReason.CAPACITY_BLOCK:
+                self._end(job, Fate.FINISHED)
+            else:
+                self._end(job, Fate.INTERRUPTED, end.message)
+
+    def _run(self, placements: list[Placement]) -> None:
+        cluster, now, rows = self._cluster, self.now, []
+        for each in placements:
+            row, host = each.row, each.host
+            for pod in filter(None, (*each.evict, each.warm_pod)):
+                cluster.delete(pod.name)
+            if not cluster.owners_on(host.node.name):
+                self._scaling_due = now
+            active = replace(
+                row,
+                status=Status.ACTIVE,
+                pod_name=cluster.create(host, row.gpu_type, now, row).name,
+                node_name=host.node.name,
+                on_spot=host.spot,
+                usable_until=host.usable_until,
+                yields_to=each.yields_to,
+                launched_at=now,
+                expires_at=row.expiry(now),
+            )
+            rows.append(active)
+        job = self._jobs[rows[0].reservation_id]
+        job.started = now
+        del self._waiting[job]
+        self._save(job, rows)
+        expiry, request = rows[0].expiry(now), job.request
+        self._at(expiry, self._expire, job)
+        if request.used_hours is not None:
+            self._at(now + request.used_hours * HOUR, self._cancel, job)
+        if request.extra_hours:
+            self._at(expiry - _EXTENSION_LEAD, self._extend, job)
+
+    def _scale(self, snapshot: Snapshot, remaining: Capacity, plan: Plan) -> None:
+        cloud = self.cloud
+        snapshot.groups = cloud.groups()
+        for pool, failure in cloud.failures:
+            launch_history.record_failure(snapshot, pool, failure)
+        cloud.failures.clear()
+        scaling = plan_scaling(snapshot, remaining, plan.waits)
+        growth = scaling.growth
+        for group, reason in plan.refusals + growth.refusals:
+            self._end(self._jobs[group[0].reservation_id], Fate.REFUSED, reason)
+
+        cloud.desired |= growth.sizes
+        for launch in growth.launches:
+            cloud.launch_in(launch.pool, launch.zone, launch.count, self.now)
+        for key, replaced in scaling.removals.items():
+            cloud.desired[self._machines[key].pool.name] -= not replaced
+            cloud.terminate(self._machines[key], self.now)
+        changing = plan.waits or growth.sizes or growth.launches or scaling.removals or cloud.failures
+        self._scaling_due = self.now if changing else min(map(self._next_change, self.settings.pools), default=NEVER)
+        self._follow_cloud(scaling.busy)
+
+    def _next_change(self, pool: PoolSettings) -> float:
+        """The earliest that the plan for a pool could change, while nothing waits and no node empties or fills."""
+        running = self.cloud.running[pool.name]
+        starting = any(each.name not in self._cluster.nodes for each in running)
+        if starting or len(running) != self.cloud.desired[pool.name]:
+            return self.now
+        if block_of(pool):
+            return (self._snapshot().usable_until(pool) or NEVER) if running else NEVER
+        idle = [self._state.idle_since[each.id] for each in running if each.id in self._state.idle_since]
+        if len(idle) < self._spare.get(pool.name, 0) and len(running) < pool.max_size:
+            return self.now  # Its launches are paused.
+        if len(idle) <= self._spare.get(pool.name, 0) or len(running) <= pool.min_size:
+            return NEVER
+        return min(idle) + self.settings.limits.idle_node_minutes * MINUTE
+
+    def _resting_size(self, pool: PoolSettings) -> int:
+        return pool.max_size if block_of(pool) else max(pool.min_size, self._spare.get(pool.name, 0))
+
+    def _maintain_warm_pool(self, snapshot: Snapshot, remaining: Capacity) -> None:
+        self._warm_due = NEVER
+        if not self.settings.warm_pool:
+            return
+        removed = warm.removals(snapshot, keep_holds(self._capacity(snapshot), remaining))
+        for pod in removed:
+            self._cluster.delete(pod.name)
+        current = keep_holds(self._capacity(snapshot), remaining)
+        added = [self._cluster.create(host, name, self.now) for name, host in warm.additions(snapshot, current)]
+        oldest = min((pod.created_at for pod in self._cluster.pods.values() if pod.warm), default=NEVER)
+        self._warm_due = self.now if removed or added or self._waiting else oldest + warm.MAX_AGE
+
+    # The table
+
+    def _save(self, job: _Job, rows: list[Reservation]) -> None:
+        job.rows = rows
+        for row in rows:
+            self._cluster.rows[row.reservation_id] = row
+            if row.node_name:
+                self._cluster.stale.add(row.node_name)
+                self._warm_due = self.now if self.settings.warm_pool else NEVER
+
+    def _end(self, job: _Job, fate: Fate, reason: str = "") -> None:
+        for row in job.rows:
+            del self._jobs[row.reservation_id], self._cluster.rows[row.reservation_id]
+            self._cluster.delete(row.pod_name or "")
+            if not self._cluster.owners_on(row.node_name or ""):
+                self._scaling_due = self.now
+        if self.settings.warm_pool:
+            self._warm_due = self.now
+        self._waiting.pop(job, None)
+        self._ending.pop(job, None)
+        self._record(job, fate, reason)
+
+    def _record(self, job: _Job, fate: Fate, reason: str) -> None:
+        """An expired reservation keeps its GPUs for a little longer, which does not count as use."""
+        ended = min([self.now, *(row.expires_at for row in job.rows if row.expires_at)])
+        self.outcomes[job.number] = Outcome(
+            job.request,
+            self.settings.region,
+            fate,
+            None if job.started is None else job.started - self._start,
+            ended - self._start,
+            reason,
+            sum(map(gpus_of, job.rows)),
+            tuple(row.node_name for row in job.rows if row.node_name),
+        )
