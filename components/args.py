@@ -397,6 +397,8 @@ class MonitoringArgs(TypedDict, total=False):
     """Email addresses to subscribe to the alarms' SNS topic. Each must confirm once per region."""
     capacity_notice_hours: int
     """How many hours before a Capacity Reservation or Capacity Block ends its alarm fires. Default: 72."""
+    long_wait_minutes: int
+    """How many minutes a request may wait before the `long-wait` alarm fires. Default: 240."""
     replace_faulty_nodes: bool
     """Whether to terminate a node with a faulty GPU once it is empty. If false, the node just takes no new work.
     Default: True."""

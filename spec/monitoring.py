@@ -31,6 +31,8 @@ class Metric(StrEnum):
     LONGEST_WAIT = "LongestWaitMinutes"
     EMPTY_WARM_POOLS = "EmptyWarmPools"
     SHORT_POOLS = "ShortPools"
+    FAILING_LAUNCHES = "FailingLaunches"
+    EMPTY_NODES = "EmptyNodes"
     FAULTY_NODES = "FaultyNodes"
     ENDING_CAPACITY = "EndingCapacity"
     STALE_PREBUILD = "StalePrebuild"

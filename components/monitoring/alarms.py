@@ -28,6 +28,8 @@ class _Alarm:
 
 _WARM = _Alarm("empty-warm-pool", Metric.EMPTY_WARM_POOLS, 45, "A type has free GPUs but no warm pod that is ready.")
 _SHORT = _Alarm("short-pool", Metric.SHORT_POOLS, 30, "A pool has fewer working nodes than its size.")
+_LAUNCH = _Alarm("failed-launches", Metric.FAILING_LAUNCHES, 20, "AWS does not launch the nodes that a pool asks for.")
+_EMPTY = _Alarm("empty-node", Metric.EMPTY_NODES, 15, "An elastic node is still billed long after its last work.")
 _FAULT = _Alarm("gpu-fault", Metric.FAULTY_NODES, 5, "A node has a faulty GPU, and takes no new work.")
 _ENDING = _Alarm("capacity-ending", Metric.ENDING_CAPACITY, 5, "A capacity reservation or block ends soon.")
 _STALE = _Alarm("stale-prebuild", Metric.STALE_PREBUILD, 5, "The prebuilt tree has been behind its branch for hours.")
@@ -45,9 +47,19 @@ class Alarms:
                 f"{name}-{email}", topic=self.topic.arn, protocol="email", endpoint=email, opts=self._opts
             )
         self._control_plane()
+        self._alarm(
+            "long-wait",
+            f"A request has waited for {config.monitoring.long_wait_minutes} minutes. Run: gpufleet status",
+            **self._metric(Metric.LONGEST_WAIT),
+            statistic="Maximum",
+            threshold=config.monitoring.long_wait_minutes,
+            treat_missing_data="ignore",
+        )
+        elastic = any(pool.min_size < pool.max_size and not pool.config.capacity_block for pool in layout.pools)
         enabled = {
             _WARM: any(layout.config.warm_pool.values()),
             _SHORT: any(pool.min_size or pool.config.capacity for pool in layout.pools),
+            **dict.fromkeys((_LAUNCH, _EMPTY), elastic),
             _FAULT: any(pool.instance.gpu for pool in layout.pools),
             _ENDING: any(pool.config.capacity for pool in layout.pools),
             _STALE: config.monitoring.prometheus and has_prebuild(config, layout),
@@ -115,6 +127,7 @@ class Alarms:
     def _alarm(self, name: str, description: str, **rule: Any) -> None:
         defaults: dict[str, Any] = {
             "comparison_operator": "GreaterThanOrEqualToThreshold",
+            "threshold": 1,
             "evaluation_periods": 1,
             "treat_missing_data": "notBreaching",
         }
@@ -123,7 +136,6 @@ class Alarms:
             name=f"{self._site.config.prefix}-{name}",
             alarm_description=description,
             alarm_actions=[self.topic.arn],
-            threshold=1,
             **(defaults | rule),
             opts=self._opts,
         )

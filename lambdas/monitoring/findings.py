@@ -4,9 +4,10 @@ from collections import Counter
 
 from ...spec.monitoring import Metric
 from ..reservations.record import WAITING, Status
+from ..scheduling import idle_nodes, launch_history
 from ..scheduling.capacity import capacity
 from ..scheduling.snapshot import Snapshot, block_of
-from ..times import MINUTE
+from ..times import MINUTE, format_utc
 
 Findings = dict[Metric, list[str]]
 
@@ -27,6 +28,8 @@ def findings(snapshot: Snapshot) -> Findings:
     return {
         Metric.EMPTY_WARM_POOLS: _empty_warm_pools(snapshot),
         Metric.SHORT_POOLS: _short_pools(snapshot),
+        Metric.FAILING_LAUNCHES: _failing_launches(snapshot),
+        Metric.EMPTY_NODES: _empty_nodes(snapshot),
         Metric.FAULTY_NODES: faulty,
     }
 
@@ -44,3 +47,26 @@ def _short_pools(snapshot: Snapshot) -> list[str]:
     working = Counter(node.pool for node in snapshot.nodes.values() if node.ready and node.units)
     sizes = {name: group.desired if block_of(group.pool) else group.min_size for name, group in snapshot.groups.items()}
     return [f"{name} has {working[name]} of {size}" for name, size in sorted(sizes.items()) if working[name] < size]
+
+
+def _failing_launches(snapshot: Snapshot) -> list[str]:
+    reasons = {pool.name: launch_history.trouble(snapshot, pool) for pool in snapshot.settings.pools}
+    return [f"{name}: {reason}" for name, reason in reasons.items() if reason]
+
+
+def _empty_nodes(snapshot: Snapshot) -> list[str]:
+    """Takes instances from the cluster as well as from the groups, which may not have been read."""
+    nodes, since = snapshot.nodes_by_instance(), snapshot.persisted.idle_since
+    found = []
+    for pool in filter(idle_nodes.is_elastic, snapshot.settings.pools):
+        listed = [each.id for each in snapshot.groups[pool.name].instances] if pool.name in snapshot.groups else []
+        instances = {*listed, *(each for each, node in nodes.items() if node.pool == pool.name)}
+        for each in idle_nodes.overdue(snapshot, pool, sorted(instances)):
+            found.append(f"{each} ({pool.name}) is empty since {format_utc(since[each])}")
+        unknown = [each for each in listed if each not in nodes and each not in since]
+        found += [f"{each} ({pool.name}) has no node, and is kept for a pod whose node is unknown" for each in unknown]
+    if not snapshot.groups:
+        deadline = snapshot.now - idle_nodes.empty_limit(snapshot.settings)
+        old = [each for each, at in since.items() if each not in nodes and at < deadline]
+        found += [f"{each} has no node, and its group cannot be read" for each in old]
+    return found

@@ -21,11 +21,10 @@ class Scaling:
 def plan_scaling(snapshot: Snapshot, capacity: Capacity, waits: list[Wait]) -> Scaling:
     """Takes the capacity and waits that admission left, and updates `snapshot.persisted`."""
     busy = idle_nodes.busy_instances(snapshot)
-    if snapshot.groups:
-        snapshot.persisted.idle_since = idle_nodes.idle_since(snapshot, busy)
+    snapshot.persisted.idle_since = idle_nodes.idle_since(snapshot, busy)
     launch_history.update(snapshot)
     growth = grow(snapshot, capacity, waits)
-    removals = dict.fromkeys(idle_nodes.shrink(snapshot, waits), False)
+    removals = dict.fromkeys(idle_nodes.shrink(snapshot, capacity, waits, growth.kept), False)
     removals |= pool_operations.instances_to_remove(snapshot, busy, removals)
     if snapshot.settings.monitoring.replace_faulty_nodes:
         removals |= faults.instances_to_remove(snapshot, busy, removals)

@@ -18,6 +18,8 @@ from ..times import MINUTE
 BLOCK_TERMINATION = 30 * MINUTE
 BLOCK_DRAIN = BLOCK_TERMINATION + 10 * MINUTE
 SPOT_NOTICE = 2 * MINUTE
+# A pod that takes longer to stop is on a dead node, or in a hung driver or mount.
+_STUCK_TERMINATING_TIMEOUT = 10 * MINUTE
 
 
 @dataclass
@@ -105,6 +107,9 @@ class Snapshot:
         in_operation = self.drained(node.pool) or node.instance_id in self.rolling
         removing = ending or in_operation or self.interrupted(node) or self.outside_pool_block(node)
         return node.ready and not (node.unschedulable or node.fault or removing or node.awaits_efa(self.now))
+
+    def stuck_terminating(self, pod: Pod) -> bool:
+        return pod.deletion_timestamp is not None and self.now - pod.deletion_timestamp > _STUCK_TERMINATING_TIMEOUT
 
     def owners(self) -> dict[str, Reservation]:
         """Returns started reservations by pod name. The pod may not exist yet, or may still be labelled warm."""

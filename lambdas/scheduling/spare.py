@@ -23,10 +23,16 @@ def instances(snapshot: Snapshot, group: Group, starting: Collection[str], taken
     if not (count := wanted(snapshot, group.pool)):
         return []
     nodes, since = snapshot.nodes_by_instance(), snapshot.persisted.idle_since
+    stuck = {pod.node for pod in snapshot.pods.values() if not pod.finished and snapshot.stuck_terminating(pod)}
 
     def usable(instance: str) -> bool:
         node = nodes.get(instance)
-        return node is not None and snapshot.is_initialized(node) and snapshot.is_schedulable(node)
+        return (
+            node is not None
+            and node.name not in stuck
+            and snapshot.is_initialized(node)
+            and snapshot.is_schedulable(node)
+        )
 
     empty = [each.id for each in group.instances if each.id in since and each.id not in taken]
     found = [each for each in empty if each in starting or usable(each)]

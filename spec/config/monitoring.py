@@ -72,6 +72,8 @@ class MonitoringConfig(Model):
     """Email addresses to subscribe to the alarms' SNS topic. Each must confirm once per region."""
     capacity_notice_hours: Annotated[int, v.integer(1, 2160)] = MonitoringSettings.capacity_notice_hours
     """How many hours before a Capacity Reservation or Capacity Block ends its alarm fires."""
+    long_wait_minutes: Annotated[int, v.integer(10, 2880)] = 240
+    """How many minutes a request may wait before the `long-wait` alarm fires."""
     replace_faulty_nodes: v.Flag = True
     """Whether to terminate a node with a faulty GPU once it is empty. If false, the node just takes no new work."""
     idle_reclaim: IdleReclaim | None = None
