@@ -9,8 +9,8 @@ from ..spec import disks, names, tables
 
 # The client gives up on a claim after 20 s, and sends the request to the queue instead.
 CLAIM_TIMEOUT_SECONDS = 18
-# How often SQS delivers a request before it moves it to the dead-letter queue.
-MAX_RECEIVES = 5
+# How often SQS delivers a request before it moves it to the dead-letter queue: for about half an hour at least.
+MAX_RECEIVES = 60
 
 
 class Target(Enum):
@@ -171,7 +171,7 @@ FUNCTIONS = (
             *_BUILDS,
             _GITHUB_TOKEN,
             _INDEXES,
-            Grant(("sqs:SendMessage",), Target.QUEUE),
+            Grant(("sqs:GetQueueAttributes", "sqs:SendMessage"), Target.QUEUE),
             Grant(
                 (
                     "autoscaling:SetDesiredCapacity",

@@ -13,12 +13,11 @@ from botocore.exceptions import BotoCoreError, ClientError
 from ..api import actions, disk_actions, identity, intake, verify
 from ..clients.dynamo import Conflict
 from ..context import FOLLOW_UP, Context, deployed
-from ..manifest import MAX_RECEIVES
 from ..reservations.request import Message, Rejected, quoted
 from .telemetry import logger
 
-# From this receive on, a GitHub error fails the request. That leaves one more in case the write fails too.
-_LAST_ATTEMPT = MAX_RECEIVES - 1
+# From this receive on, a GitHub error fails the request, since its user is waiting.
+_LAST_ATTEMPT = 4
 _RETRY_SECONDS = (2, 10, 30)
 _CONFLICT_ATTEMPTS = 5
 
@@ -87,11 +86,11 @@ def _dispatch(context: Context, caller: identity.Caller, message: Message, recor
 
 
 def _retry_sooner(context: Context, record: SQSRecord) -> None:
-    """Shortens the visibility timeout for the first retries, because a user is waiting."""
-    if (receives := int(record.attributes.approximate_receive_count)) <= len(_RETRY_SECONDS):
-        with suppress(BotoCoreError, ClientError):
-            context.aws["sqs"].change_message_visibility(
-                QueueUrl=context.settings.queue_url,
-                ReceiptHandle=record.receipt_handle,
-                VisibilityTimeout=_RETRY_SECONDS[receives - 1],
-            )
+    """Shortens the visibility timeout, because a user is waiting."""
+    receives = min(int(record.attributes.approximate_receive_count), len(_RETRY_SECONDS))
+    with suppress(BotoCoreError, ClientError):
+        context.aws["sqs"].change_message_visibility(
+            QueueUrl=context.settings.queue_url,
+            ReceiptHandle=record.receipt_handle,
+            VisibilityTimeout=_RETRY_SECONDS[receives - 1],
+        )

@@ -6,13 +6,20 @@ from functools import partial
 from ..pods import custom
 from ..reservations.record import LIVE, Reservation, Status
 from ..scheduling import lifecycle
+from . import backlog
 from .reconcile_pass import ReconcilePass, describe_action
 
 
 def end_reservations(run: ReconcilePass) -> None:
+    backlog.observe(run)
     live = [group for group in run.snapshot.by_group() if any(row.status in LIVE for row in group)]
-    due = [group for group in live if _first_ending(run, group) or lifecycle.group_end_reason(group, run.snapshot.now)]
-    run.attempt_each(describe_action("end"), partial(_end, run), due)
+    due = [group for group in live if _first_ending(run, group) or _group_ending(run, group)]
+    if run.attempt_each(describe_action("end"), partial(_end, run), due):
+        run.snapshot.persisted.endings_checked_at = run.snapshot.now
+
+
+def _group_ending(run: ReconcilePass, group: list[Reservation]) -> lifecycle.End | None:
+    return lifecycle.group_end_reason(group, run.snapshot.now, run.snapshot.requests_delayed)
 
 
 def _first_ending(run: ReconcilePass, group: list[Reservation]) -> tuple[Reservation, lifecycle.End] | None:
@@ -33,7 +40,7 @@ def _end(run: ReconcilePass, group: list[Reservation]) -> None:
         # Conditional on the expiry, so that a concurrent extension either wins or is refused, and is never lost.
         run.save([(row, ended)], ["expires_at"])
         group = [run.snapshot.rows[member.reservation_id] for member in group]
-    if group_ending := lifecycle.group_end_reason(group, now):
+    if group_ending := _group_ending(run, group):
         status, message, reason = group_ending
         for row in group:
             if row.status in LIVE:

@@ -75,7 +75,7 @@ def _end_of_active(row: Reservation, pod: Pod | None, snapshot: Snapshot) -> End
     lost = pod is None or pod.deletion_timestamp is not None or pod.finished
     if until and snapshot.now >= until:
         return End(Status.EXPIRED, _BLOCK_ENDED, EndReason.CAPACITY_BLOCK)
-    if row.expires_at and snapshot.now >= row.expires_at + podstate.OVERTIME_SECONDS:
+    if row.expires_at and snapshot.now >= row.expires_at + podstate.OVERTIME_SECONDS and not snapshot.requests_delayed:
         return End(Status.EXPIRED, "Its time is up.")
     # A pod that would end its jobs within seconds is left to use the two minutes.
     ends_on_notice = lost or (pod and pod.gives_grace) or (node and not node.ready)
@@ -103,7 +103,7 @@ def needs_restart(row: Reservation, pod: Pod | None) -> bool:
     return rebooted and bool(row.disk_name or row.is_multinode) and not row.inherited
 
 
-def group_end_reason(group: list[Reservation], now: float) -> End | None:
+def group_end_reason(group: list[Reservation], now: float, requests_delayed: bool = False) -> End | None:
     """Returns how a group's unfinished members end, since a group ends as a whole."""
     for member in group:
         if member.status not in LIVE:
@@ -113,7 +113,7 @@ def group_end_reason(group: list[Reservation], now: float) -> End | None:
     if len(shapes) > 1 or len({row.node_index for row in group}) < len(group):
         return End(Status.FAILED, "The requests of this group disagree about its type, size or ranks.")
     overdue = all(row.status in WAITING and now - row.created_at > _INCOMPLETE_GROUP_TIMEOUT for row in group)
-    if overdue and not complete(group):
+    if overdue and not (complete(group) or requests_delayed):
         return End(Status.FAILED, f"Only {len(group)} of the group's {group[0].total_nodes} requests arrived.")
     return None
 

@@ -36,6 +36,10 @@ class PersistedState:
     spot_prices: dict[str, float] = field(default_factory=dict)
     priced_at: float = 0
     idleness_read_at: float = 0
+    endings_checked_at: float = 0
+    """When a pass last ended everything that was due."""
+    recovered_at: float = 0
+    """When a pass last found that to be longer ago than the schedule explains."""
     disks_surveyed_at: float = 0
     disks_cursor: dict[str, Any] | None = None
     progress: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -62,6 +66,8 @@ class Snapshot:
     operations: Operations = ()
     rolling: dict[str, NodeStage] = field(default_factory=dict)
     """By instance id: the nodes that a roll is draining or replacing."""
+    requests_delayed: bool = False
+    """An outage has just ended, and the queue may still hold an extension, or the rest of a group."""
 
     def usable_until(self, place: Node | PoolSettings) -> float | None:
         """Returns when a node, or a new node of a pool, is drained because its capacity block ends."""

@@ -36,6 +36,7 @@ from . import dynamodb, iam_mapping, policies, rights, shortcuts
 from .clock import LATENCY, TIMEOUT, Invocation, Killed
 from .kubernetes import FakeKubernetes
 from .machines import REGION, Machines, aws_error, desired_of
+from .queue import Queue
 from .storage import Assumed, Storage
 
 URL, REQUESTS, RECONCILER = names.CLAIM_FUNCTION, names.REQUESTS_FUNCTION, names.RECONCILER_FUNCTION
@@ -133,6 +134,7 @@ class World:
         self.kubernetes = self._transport(None)
         self.machines = Machines(settings, self.kubernetes, self.now)
         self.storage = Storage(self.machines, self.now)
+        self.queue = Queue(self.deliver, self.now)
         self.log_of = lambda _pod_name: None
         """Overrides a pod's log, if it returns one."""
         self._threads = threads
@@ -446,6 +448,8 @@ class World:
                 self.wakes.append(json.loads(params["Payload"]))
             case "SendMessage":
                 self.delayed.append((params["DelaySeconds"], params["MessageBody"]))
+            case "ChangeMessageVisibility" | "GetQueueAttributes":
+                return self.queue.answer(operation, params)
             case "GetRole":
                 return {"Role": {"RoleId": ROLE_IDS[params["RoleName"]]}}
             case "GetUser" if params["UserName"] in IAM_USERS:
