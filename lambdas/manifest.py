@@ -11,6 +11,7 @@ from ..spec import disks, names, tables
 CLAIM_TIMEOUT_SECONDS = 18
 # How often SQS delivers a request before it moves it to the dead-letter queue: for about half an hour at least.
 MAX_RECEIVES = 60
+REBALANCE_EVENT = "EC2 Instance Rebalance Recommendation"
 
 
 class Target(Enum):
@@ -185,6 +186,7 @@ FUNCTIONS = (
                     "autoscaling:DescribeAutoScalingGroups",
                     "autoscaling:DescribeScalingActivities",
                     "ec2:DescribeCapacityReservations",
+                    "ec2:DescribeInstanceStatus",
                     "ec2:DescribeSpotPriceHistory",
                 ),
                 Target.REGION,
@@ -201,7 +203,9 @@ FUNCTIONS = (
             Rule(("nodes",), ("list", "patch"), cluster_wide=True),
         ),
         every_minutes=1,
-        events={"spot": {"source": ["aws.ec2"], "detail-type": ["EC2 Spot Instance Interruption Warning"]}},
+        events={
+            "spot": {"source": ["aws.ec2"], "detail-type": ["EC2 Spot Instance Interruption Warning", REBALANCE_EVENT]}
+        },
     ),
     Function(
         "ami-sweeper",

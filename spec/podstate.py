@@ -105,6 +105,7 @@ class EndReason(StrEnum):
     IDLE = "idle"
     SPOT = "spot"
     CAPACITY_BLOCK = "capacity-block"
+    MAINTENANCE = "maintenance"
     STOPPED = "stopped"
     FAILED = "failed"
 

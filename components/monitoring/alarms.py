@@ -30,8 +30,8 @@ _WARM = _Alarm("empty-warm-pool", Metric.EMPTY_WARM_POOLS, 45, "A type has free 
 _SHORT = _Alarm("short-pool", Metric.SHORT_POOLS, 30, "A pool has fewer working nodes than its size.")
 _LAUNCH = _Alarm("failed-launches", Metric.FAILING_LAUNCHES, 20, "AWS does not launch the nodes that a pool asks for.")
 _EMPTY = _Alarm("empty-node", Metric.EMPTY_NODES, 15, "An elastic node is still billed long after its last work.")
-_FAULT = _Alarm("gpu-fault", Metric.FAULTY_NODES, 5, "A node has a faulty GPU, and takes no new work.")
-_ENDING = _Alarm("capacity-ending", Metric.ENDING_CAPACITY, 5, "A capacity reservation or block ends soon.")
+_FAULT = _Alarm("gpu-fault", Metric.FAULTY_NODES, 5, "A node is faulty, or AWS has scheduled an event for it.")
+_ENDING = _Alarm("capacity-ending", Metric.ENDING_CAPACITY, 5, "A capacity reservation or block is ending, or lost.")
 _STALE = _Alarm("stale-prebuild", Metric.STALE_PREBUILD, 5, "The prebuilt tree has been behind its branch for hours.")
 _BLIND = _Alarm("blind-spot", Metric.BLIND_SPOTS, 30, "Prometheus or a GPU's exporter is down: faults go unseen.")
 
@@ -60,7 +60,7 @@ class Alarms:
             _WARM: any(layout.config.warm_pool.values()),
             _SHORT: any(pool.min_size or pool.config.capacity for pool in layout.pools),
             **dict.fromkeys((_LAUNCH, _EMPTY), elastic),
-            _FAULT: any(pool.instance.gpu for pool in layout.pools),
+            _FAULT: bool(layout.pools),
             _ENDING: any(pool.config.capacity for pool in layout.pools),
             _STALE: config.monitoring.prometheus and has_prebuild(config, layout),
             _BLIND: config.monitoring.prometheus,

@@ -57,8 +57,12 @@ class LaunchFailure:
 
 @dataclass(frozen=True)
 class Block:
-    active: bool
+    state: str
     ends: float | None
+
+    @property
+    def active(self) -> bool:
+        return self.state == "active"
 
 
 def read_block(ec2: Any, block_id: str) -> Block | None:
@@ -69,7 +73,7 @@ def read_block(ec2: Any, block_id: str) -> Block | None:
             return None
         raise
     found = reply["CapacityReservations"][0]
-    return Block(found["State"] == "active", found["EndDate"].timestamp() if "EndDate" in found else None)
+    return Block(found["State"], found["EndDate"].timestamp() if "EndDate" in found else None)
 
 
 class Pools:

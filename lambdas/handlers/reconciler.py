@@ -1,4 +1,4 @@
-"""The reconciler: started every minute, by the other functions, and by a spot interruption notice."""
+"""The reconciler: started every minute, by the other functions, and by AWS's notices about spot instances."""
 
 from typing import Any
 
@@ -6,8 +6,10 @@ from aws_lambda_powertools.metrics import MetricUnit
 
 from ...spec.monitoring import WATCH, Metric
 from ..context import Context, deployed
+from ..manifest import REBALANCE_EVENT
 from ..monitoring.findings import Findings, figures, findings
 from ..monitoring.watch import watch
+from ..reconciler.hardware import AT_RISK
 from ..reconciler.loop import reconcile
 from ..reconciler.reconcile_pass import ReconcilePass
 from .telemetry import logger, metrics
@@ -40,7 +42,8 @@ def run(context: Context, event: dict[str, Any], seconds_left: float) -> list[Re
     hints = list(event.get("ids", ()))
     if instance := event.get("detail", {}).get("instance-id"):
         # The two minutes run from the event's own time, however late it arrives.
-        hints.append(f"{instance}@{event.get('time', '')}")
+        interruption = f"{instance}@{event.get('time', '')}"
+        hints.append(AT_RISK + instance if event.get("detail-type") == REBALANCE_EVENT else interruption)
     return reconcile(context, context.now() + seconds_left, hints, event.get("after"), event.get("hop", 0))
 
 

@@ -24,7 +24,8 @@ def figures(snapshot: Snapshot) -> dict[Metric, int]:
 
 
 def findings(snapshot: Snapshot) -> Findings:
-    faulty = [f"{node.name} ({node.pool}): {node.fault}" for node in snapshot.nodes.values() if node.fault]
+    causes = ((node, node.fault or snapshot.event_of(node)) for node in snapshot.nodes.values())
+    faulty = [f"{node.name} ({node.pool}): {cause}" for node, cause in causes if cause]
     return {
         Metric.EMPTY_WARM_POOLS: _empty_warm_pools(snapshot),
         Metric.SHORT_POOLS: _short_pools(snapshot),

@@ -8,13 +8,14 @@ from functools import partial
 from http import HTTPStatus
 
 from ...spec.monitoring import FAULT_ANNOTATION, Metric
-from ...spec.settings import PoolSettings
+from ...spec.settings import Market, PoolSettings
 from ..clients.kubernetes import KubernetesError
 from ..context import Context
 from ..times import HOUR, epoch, format_utc
 from . import prometheus
 from .findings import Findings
 
+_LOST = ("cancelled", "cancelling", "failed", "payment-failed", "unsupported")
 _log = logging.getLogger(__name__)
 
 
@@ -56,13 +57,18 @@ def _annotate_fault(context: Context, node: str, fault: str) -> bool:
 
 
 def _expiry_notice(context: Context, pool: PoolSettings) -> str | None:
-    """Uses the end date from EC2 or, failing that, from the stack file."""
-    ends = epoch(pool.ends) if pool.ends else None
+    """Uses the end date from EC2 or, failing that, from the stack file.
+
+    An ended reservation's instances run on at the on-demand price, so it is reported while EC2 lists it.
+    """
+    ends, state = epoch(pool.ends) if pool.ends else None, None
     try:
         known = context.pools.block(pool.reservation_id or "")
-        ends = (known.ends if known else None) or ends
+        ends, state = (known.ends if known else None) or ends, known.state if known else None
     except Exception:
         _log.warning("Could not read %s", pool.reservation_id, exc_info=True)
+    if state in _LOST or (state == "expired" and pool.market is Market.RESERVATION):
+        return f"{pool.reservation_id} of the pool {pool.name} is {state}, so the pool can launch no node"
     if ends and 0 < ends - context.now() <= context.settings.monitoring.capacity_notice_hours * HOUR:
         return f"{pool.reservation_id} of the pool {pool.name} ends at {format_utc(ends)}"
     return None

@@ -6,7 +6,14 @@ from ...spec import names, podstate
 from ..clients.dynamo import Conflict
 from ..clients.kubernetes import KubernetesError, Object, Transport, list_all
 from ..times import epoch, iso
-from .objects import RETIRING_ANNOTATION, REWRITTEN_ANNOTATION, UNCONFIRMED_ANNOTATION, Node, Pod
+from .objects import (
+    RETIRING_ANNOTATION,
+    REWRITTEN_ANNOTATION,
+    UNCONFIRMED_ANNOTATION,
+    USABLE_UNTIL_ANNOTATION,
+    Node,
+    Pod,
+)
 
 _PODS = f"/api/v1/namespaces/{names.DEV_NAMESPACE}/pods"
 _SERVICES = f"/api/v1/namespaces/{names.DEV_NAMESPACE}/services"
@@ -75,6 +82,10 @@ class Cluster:
             *self._desire(desired),
         ]
         return self._patch_pod(pod, patch)
+
+    def set_usable_until(self, pod: Pod, until: float | None) -> Pod:
+        change = {"op": "add", "value": iso(until)} if until else {"op": "remove"}
+        return self._patch_pod(pod, [change | {"path": pointer("annotations", USABLE_UNTIL_ANNOTATION)}])
 
     def write_again(self, pod: Pod) -> Pod:
         """Changes an annotation that nothing reads, so that the kubelet refills the pod's volumes."""

@@ -12,7 +12,7 @@ from ..reservations.record import LIVE, Reservation
 from ..scheduling import launch_history
 from ..scheduling.snapshot import Snapshot, block_of, complete
 from ..times import HOUR, MINUTE, epoch, epoch_or_none
-from . import malformed
+from . import hardware, malformed
 from .lease import Lease
 from .reconcile_pass import ReconcilePass
 
@@ -41,6 +41,7 @@ def observe(context: Context, lease: Lease, deadline: float) -> ReconcilePass:
             _load(run, context.store.ids_in_group(group[0]) - snapshot.rows.keys() - run.unreadable.keys())
     _observe_evictions(run)
     _observe_pools(run)
+    hardware.observe(run, hints)
     malformed.check_cluster(run)
     return run
 

@@ -17,7 +17,7 @@ def sync(run: ReconcilePass) -> None:
 def _sync(run: ReconcilePass, group: list[Reservation]) -> None:
     for row in group:
         pod = run.snapshot.pod_of(row)
-        new = lifecycle.with_pod_status(row, pod, run.snapshot) if row.status is Status.ACTIVE else row
+        new = lifecycle.with_pod_status(row, pod, run.snapshot, group) if row.status is Status.ACTIVE else row
         # A pod without GPUs survives a reboot, with its volumes but not its address.
         if pod and pod.ip and row.pod_ip not in (None, pod.ip) and not row.restarting_at:
             new = replace(new, pod_ip=pod.ip, restarted_at=run.snapshot.now)
@@ -33,3 +33,5 @@ def _sync(run: ReconcilePass, group: list[Reservation]) -> None:
             desired = access.desired_state(saved, group)
             if desired.to_json() != pod.desired:
                 run.record_pod(run.context.cluster.set_desired_state(pod, desired))
+            if saved.status is Status.ACTIVE and abs((saved.usable_until or 0) - (pod.usable_until or 0)) >= 1:
+                run.record_pod(run.context.cluster.set_usable_until(pod, saved.usable_until))

@@ -83,6 +83,7 @@ def _commit(run: ReconcilePass, given_disk: set[str], start: list[Placement]) ->
             node_name=each.host.node.name,
             on_spot=each.host.spot,
             usable_until=each.host.usable_until,
+            scheduled_event=run.snapshot.limiting_event(each.host.node),
             yields_to=each.yields_to,
             queue_position=None,
             estimated_wait_minutes=None,

@@ -28,7 +28,10 @@ def extended(
             f"A reservation may last {limit:g} hours in all, which for this one is {format_utc(start + limit * HOUR)}."
         )
     if row.usable_until and end > row.usable_until:
-        raise Rejected(f"Its machine is in a capacity block that can be used until {format_utc(row.usable_until)}.")
+        until = format_utc(row.usable_until)
+        if row.scheduled_event:
+            raise Rejected(f"It has to end by {until}. {row.scheduled_event}")
+        raise Rejected(f"Its machine is in a capacity block that can be used until {until}.")
     if passed and passed.status in WAITING:
         raise Rejected("It started ahead of an older request because it would end in time, and that one still waits.")
     return replace(

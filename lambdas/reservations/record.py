@@ -120,7 +120,9 @@ class Reservation:
     instance_type: str | None = None
     on_spot: bool = False
     usable_until: float | None = None
-    """When its node is drained because the capacity block ends."""
+    """When its node is drained, for the end of a capacity block or for a scheduled event."""
+    scheduled_event: str | None = None
+    """What AWS has scheduled, if that is the reason for `usable_until`."""
     yields_to: str | None = None
     """The waiting reservation that this one was backfilled ahead of, because this one would end in time."""
     failed_starts: int = 0

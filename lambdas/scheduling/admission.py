@@ -233,7 +233,7 @@ def _wait_reason(group: Group, hosts: list[NodeCapacity], now: float) -> str:
         return f"No {row.gpu_type} machine {'with those labels ' if row.node_labels else ''}is running"
     if fitting := [host for host in hosts if host.free >= units]:
         if not any(finishes_in_time(host.usable_until, now, row.seconds) for host in fitting):
-            return f"The free {row.gpu_type} machines are in a block that ends before this reservation would"
+            return f"The free {row.gpu_type} machines go back to AWS before this reservation would end"
         if len(fitting) >= len(group) and any(host.held_for for host in fitting):
             return f"The free {row.gpu_type} GPUs are kept for a request that has waited longer"
     if len(group) > 1:

@@ -1,10 +1,48 @@
-"""Decides which nodes with a GPU fault to terminate now."""
+"""Decides which nodes are faulty, and which faulty or condemned ones to terminate now."""
 
 from collections.abc import Collection
 
+from ...spec import catalogue, mig, names
+from ...spec.settings import Settings
 from ..clients.pools import Group
+from ..pods.objects import Node
+from ..times import MINUTE
 from .snapshot import Snapshot, block_of
 from .timeouts import NODE_START_TIMEOUT
+
+# A kubelet goes on counting a stopped device plugin's GPUs, as unhealthy, for five minutes.
+_MISSING_GPU_TIMEOUT = 10 * MINUTE
+
+
+def missing_gpus(node: Node, settings: Settings) -> str:
+    """Says how a node falls short of its own instance type and MIG layout, which its pool may no longer have.
+
+    A node whose device plugin lists nothing is not faulty: a new machine would mend no driver or chart.
+    """
+    machine, layout = node.labels.get(names.GPU_TYPE_LABEL, ""), node.labels.get(names.MIG_LABEL, mig.NO_MIG)
+    applied = layout == mig.NO_MIG or node.labels.get(f"{names.MIG_LABEL}.state") == "success"
+    if not (node.ready and node.reports_gpus and applied and machine in catalogue.MACHINE_TYPES):
+        return ""
+    listed = (each.instance for pool in settings.pools if pool.name == node.pool for each in pool.choices)
+    instance = next((i for i in listed if i.name == node.instance_type), catalogue.INSTANCES.get(node.instance_type))
+    layouts = (
+        split for split in range(instance.gpus + 1 if instance else 0) if mig.layout_name(machine, split) == layout
+    )
+    if instance is None or (split := next(layouts, None)) is None:
+        return ""
+    units, expected = node.units, catalogue.units_per_node(machine, instance, split)
+    if units.keys() - expected.keys():  # Something else has partitioned it.
+        return ""
+    short = (name for name in expected if units.get(name, 0) < expected[name])
+    return next((f"only {units.get(name, 0)} of its {expected[name]} {name} GPUs work" for name in short), "")
+
+
+def observed_fault(node: Node, snapshot: Snapshot) -> str:
+    """Returns a fault that lasts only as long as its cause, unlike one in an annotation."""
+    if check := snapshot.persisted.failed_checks.get(node.instance_id):
+        return f"it fails EC2's {check} status check"
+    since = snapshot.persisted.gpus_missing_since.get(node.instance_id, snapshot.now)
+    return missing_gpus(node, snapshot.settings) if snapshot.now - since >= _MISSING_GPU_TIMEOUT else ""
 
 
 def instances_to_remove(snapshot: Snapshot, busy: Collection[str], removing: Collection[str]) -> dict[str, bool]:
@@ -13,7 +51,9 @@ def instances_to_remove(snapshot: Snapshot, busy: Collection[str], removing: Col
     One at a time per pool: AWS may have no replacement, and a bad driver can make every node look faulty.
     """
     found: dict[str, bool] = {}
-    faulty = [node for node in snapshot.nodes.values() if node.fault and node.instance_id not in busy]
+    events = snapshot.persisted.scheduled_events
+    idle = (node for node in snapshot.nodes.values() if node.instance_id not in busy)
+    faulty = [node for node in idle if node.fault or node.instance_id in events or snapshot.at_risk(node)]
     for node in sorted(faulty, key=lambda node: (not node.retiring_since, node.name)):
         group = snapshot.groups.get(node.pool)
         if group and any(each.id == node.instance_id and each.in_service for each in group.instances):

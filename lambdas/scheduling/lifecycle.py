@@ -1,5 +1,6 @@
 """Decides when a reservation ends or is requeued, and the status that its user sees meanwhile."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ _UNREACHABLE = (
     "Its machine has been out of service{}, so SSH may fail. Your programs may still be running. "
     "The reservation ends if the machine is not back within {} minutes."
 )
+_IMPAIRED = "This machine fails EC2's {} status check, and AWS may replace it within minutes. Save your work now."
 _GPU_FAULT = (
     "This machine has a fault ({}), and results from its GPUs may be wrong. "
     "Your reservation goes on, but save your work and reserve again: you will get another machine."
@@ -74,6 +76,8 @@ def _end_of_active(row: Reservation, pod: Pod | None, snapshot: Snapshot) -> End
     until = snapshot.usable_until(node) if node else row.usable_until
     lost = pod is None or pod.deletion_timestamp is not None or pod.finished
     if until and snapshot.now >= until:
+        if event := snapshot.limiting_event(node) if node else row.scheduled_event:
+            return End(Status.EXPIRED, event, EndReason.MAINTENANCE)
         return End(Status.EXPIRED, _BLOCK_ENDED, EndReason.CAPACITY_BLOCK)
     if row.expires_at and snapshot.now >= row.expires_at + podstate.OVERTIME_SECONDS and not snapshot.requests_delayed:
         return End(Status.EXPIRED, "Its time is up.")
@@ -152,6 +156,7 @@ def requeued(row: Reservation, reason: str, now: float) -> Reservation:
         preparing_at=None,
         gpus_free_at=None,
         usable_until=None,
+        scheduled_event=None,
         yields_to=None,
     )
 
@@ -168,19 +173,26 @@ def progress(row: Reservation, pod: Pod, now: float) -> str:
     return f"{pod.waiting_reason}: {pod.status_message}" if pod.waiting_reason else "Waiting for sshd"
 
 
-def with_pod_status(row: Reservation, pod: Pod | None, snapshot: Snapshot) -> Reservation:
-    """Returns an active row updated from its pod, its node and the clock."""
-    node = snapshot.node_of(row)
-    row = replace(row, usable_until=snapshot.usable_until(node) if node else row.usable_until)
+def with_pod_status(
+    row: Reservation, pod: Pod | None, snapshot: Snapshot, group: Sequence[Reservation] = ()
+) -> Reservation:
+    """Returns an active row updated from its pod, its node and the clock. A group ends with its first node."""
+    if node := snapshot.node_of(row):
+        nodes = filter(None, (node, *map(snapshot.node_of, group)))
+        first = min(nodes, key=lambda each: snapshot.usable_until(each) or float("inf"))
+        row = replace(row, usable_until=snapshot.usable_until(first), scheduled_event=snapshot.limiting_event(first))
     if pod and pod.oom_at and pod.oom_at > (row.last_oom_at or 0):
         row = replace(row, oom_count=(row.oom_count or 0) + 1, last_oom_at=pod.oom_at, oom_container=podstate.CONTAINER)
     if node and snapshot.interrupted(node):  # Only a pod that gives no grace is still active.
         return row.warned("AWS is taking this spot machine back within two minutes. Save your work now.")
-    return _with_warning(row, node, snapshot.now)
+    if node and (check := snapshot.persisted.failed_checks.get(node.instance_id)) in ("system", "instance"):
+        return row.warned(_IMPAIRED.format(check), not node.ready)
+    return _with_warning(row, node, snapshot)
 
 
-def _with_warning(row: Reservation, node: Node | None, now: float) -> Reservation:
+def _with_warning(row: Reservation, node: Node | None, snapshot: Snapshot) -> Reservation:
     """A row holds only one warning, so the one about the earliest end wins."""
+    now = snapshot.now
     # The pod cannot be told of these two until they are out of date.
     if row.restarting_at:
         return row.warned(f"Its machine restarted at {format_utc(row.restarting_at)}. It is starting again.", True)
@@ -190,13 +202,22 @@ def _with_warning(row: Reservation, node: Node | None, now: float) -> Reservatio
         return row.warned(idle_warning(row.reclaim_at))
     end = min(row.expiry(now), row.usable_until or float("inf"))
     if minutes := next((minutes for minutes in _WARNING_MINUTES if end - now <= minutes * MINUTE), None):
-        advice = _BLOCK_ENDED if end == row.usable_until else "Extend it with: gpu-dev edit --extend HOURS"
+        cause = row.scheduled_event or _BLOCK_ENDED
+        advice = cause if end == row.usable_until else "Extend it with: gpu-dev edit --extend HOURS"
         return row.warned(f"Ends within {minutes} minutes, at {format_utc(end)}. {advice}", end != row.usable_until)
+    return row.warned(_lasting_warning(row, node, snapshot))
+
+
+def _lasting_warning(row: Reservation, node: Node | None, snapshot: Snapshot) -> str | None:
+    if row.scheduled_event and row.usable_until and row.usable_until < row.expiry(snapshot.now):
+        return f"Ends early, at {format_utc(row.usable_until)}. {row.scheduled_event} Save your work by then."
     if node and node.fault:
-        return row.warned(_GPU_FAULT.format(node.fault))
-    if row.restarted_at and now - row.restarted_at < _RESTART_WARNING_TTL:
-        return row.warned(f"This machine restarted at about {format_utc(row.restarted_at)}, which ended your programs.")
-    return row.warned(None)
+        return _GPU_FAULT.format(node.fault)
+    if node and node.instance_id in snapshot.persisted.at_risk_since:
+        return "AWS is likely to take this spot machine back soon, with two minutes' notice. Save your work often."
+    if row.restarted_at and snapshot.now - row.restarted_at < _RESTART_WARNING_TTL:
+        return f"This machine restarted at about {format_utc(row.restarted_at)}, which ended your programs."
+    return None
 
 
 def _since(node: Node) -> str:

@@ -1,5 +1,6 @@
 """A region at one moment: the input of every decision."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,12 +13,19 @@ from ..clients.pools import Group
 from ..pods.objects import Node, Pod
 from ..pods.runners import Runner
 from ..reservations.record import STARTED, WAITING, Reservation, Status
-from ..times import MINUTE
+from ..times import MINUTE, format_utc
+from .timeouts import NODE_START_TIMEOUT
 
 # AWS starts to end a block's instances 30 minutes before the block itself ends.
 BLOCK_TERMINATION = 30 * MINUTE
 BLOCK_DRAIN = BLOCK_TERMINATION + 10 * MINUTE
 SPOT_NOTICE = 2 * MINUTE
+_EVENT_VERBS = {
+    "instance-retirement": "retires",
+    "instance-stop": "stops",
+    "instance-reboot": "reboots",
+    "system-reboot": "reboots",
+}
 # A pod that takes longer to stop is on a dead node, or in a hung driver or mount.
 _STUCK_TERMINATING_TIMEOUT = 10 * MINUTE
 
@@ -31,6 +39,14 @@ class PersistedState:
     """By instance id: when AWS sent its spot interruption notice."""
     failed_launches: dict[str, tuple[float, str]] = field(default_factory=dict)
     """By pool: the time and message of its last failed launch."""
+    at_risk_since: dict[str, float] = field(default_factory=dict)
+    """By instance id: when its spot rebalance recommendation arrived."""
+    scheduled_events: dict[str, tuple[float, str]] = field(default_factory=dict)
+    """By instance id: the earliest start and the code of EC2's next event."""
+    failed_checks: dict[str, str] = field(default_factory=dict)
+    """By instance id: the EC2 status check that it fails."""
+    statuses_read_at: float = 0
+    gpus_missing_since: dict[str, float] = field(default_factory=dict)
     block_ends: dict[str, float] = field(default_factory=dict)
     """By capacity block: its end according to EC2 or, failing that, the stack file."""
     spot_prices: dict[str, float] = field(default_factory=dict)
@@ -70,7 +86,32 @@ class Snapshot:
     """An outage has just ended, and the queue may still hold an extension, or the rest of a group."""
 
     def usable_until(self, place: Node | PoolSettings) -> float | None:
-        """Returns when a node, or a new node of a pool, is drained because its capacity block ends."""
+        """Returns when a node, or a new node of a pool, is drained: for the end of its block, or for an event."""
+        until = self._block_drain(place)
+        if self.persisted.scheduled_events and isinstance(place, Node) and (drain := self._event_drain(place)):
+            return min(drain, until or drain)
+        return until
+
+    def limiting_event(self, node: Node) -> str | None:
+        """Describes the node's scheduled event, if that is what limits its use."""
+        return self.event_of(node) if self._event_drain(node) == self.usable_until(node) else None
+
+    def event_of(self, node: Node) -> str | None:
+        event = self.persisted.scheduled_events.get(node.instance_id)
+        return (
+            f"AWS {_EVENT_VERBS.get(event[1], 'maintains')} its machine at {format_utc(event[0])}." if event else None
+        )
+
+    def _event_drain(self, node: Node) -> float | None:
+        """Auto Scaling replaces an instance once any event is due, so even a reboot ends the node's work."""
+        event = self.persisted.scheduled_events.get(node.instance_id)
+        return event[0] - max(10 * MINUTE, self.settings.limits.grace_seconds + 5 * MINUTE) if event else None
+
+    def at_risk(self, node: Node) -> bool:
+        """Whether AWS recommends replacing a spot node. If it said so of a new one, a replacement would be no safer."""
+        return self.persisted.at_risk_since.get(node.instance_id, 0) > node.created_at + NODE_START_TIMEOUT
+
+    def _block_drain(self, place: Node | PoolSettings) -> float | None:
         ends = self.persisted.block_ends.get((place.block if isinstance(place, Node) else block_of(place)) or "")
         return ends - BLOCK_DRAIN if ends else None
 
@@ -82,7 +123,7 @@ class Snapshot:
         pool_block = self._blocks_by_pool.get(node.pool)
         if pool_block is None or node.block == pool_block:
             return False
-        return self.active_blocks.get(pool_block, False) or self.now >= (self.usable_until(node) or 0)
+        return self.active_blocks.get(pool_block, False) or self.now >= (self._block_drain(node) or 0)
 
     @cached_property
     def _blocks_by_pool(self) -> dict[str, str | None]:
@@ -103,13 +144,19 @@ class Snapshot:
             tainted_at = max(node.cordoned_at or 0, self.now - MINUTE)
             return self.persisted.interrupted_at.get(node.instance_id, tainted_at) + SPOT_NOTICE
         ends = self.persisted.block_ends.get(node.block or "")
-        return ends - BLOCK_TERMINATION if ends else None
+        times = [ends - BLOCK_TERMINATION] if ends else []
+        # An event that is overdue may be hours away still, so it does not cut a grace short.
+        if (event := self.persisted.scheduled_events.get(node.instance_id)) and event[0] > self.now:
+            times.append(event[0])
+        return min(times, default=None)
 
     def is_initialized(self, node: Node) -> bool:
         return node.ready and bool(node.units) and not node.awaits_efa(self.now)
 
     def is_schedulable(self, node: Node) -> bool:
-        ending = node.block is not None and self.now >= (self.usable_until(node) or 0)  # Or its end is unknown.
+        ending = node.block is not None and self.now >= (self._block_drain(node) or 0)  # Or its end is unknown.
+        if self.persisted.scheduled_events or self.persisted.at_risk_since:
+            ending |= self.at_risk(node) or self.now >= (self._event_drain(node) or math.inf)
         in_operation = self.drained(node.pool) or node.instance_id in self.rolling
         removing = ending or in_operation or self.interrupted(node) or self.outside_pool_block(node)
         return node.ready and not (node.unschedulable or node.fault or removing or node.awaits_efa(self.now))

@@ -1,5 +1,6 @@
 """Decides which warm pods to delete, and where to add new ones."""
 
+import math
 from collections import defaultdict
 
 from ..pods.objects import Pod
@@ -20,7 +21,7 @@ def removals(snapshot: Snapshot, capacity: Capacity) -> list[Pod]:
     removed, by_type = [], defaultdict(list)
     for pod in snapshot.pods.values():
         if pod.warm and pod.name not in owners:
-            if pod.name in eligible and not (pod.malformed or _stuck(pod, snapshot.now)):
+            if pod.name in eligible and not (_misleads(pod, eligible[pod.name]) or _stuck(pod, snapshot.now)):
                 by_type[pod.gpu_type or ""].append(pod)
             else:
                 removed.append(pod)
@@ -73,6 +74,11 @@ def _allowed_hosts(snapshot: Snapshot, capacity: Capacity) -> dict[str, list[Nod
         hosts.sort(key=rank)
         allowed[gpu_type] = [host for host in hosts if not costs.is_elastic(host) or tier(host) == tier(hosts[0])]
     return allowed
+
+
+def _misleads(pod: Pod, host: NodeCapacity) -> bool:
+    """A direct claim reads the node's end from the pod, so a pod that promises more must go at once."""
+    return bool(pod.malformed) or (pod.usable_until or math.inf) > (host.usable_until or math.inf) + 1
 
 
 def _stuck(pod: Pod, now: float) -> bool:

@@ -34,6 +34,7 @@ from gpufleet.spec.settings import Market, PoolSettings, Settings
 
 from . import dynamodb, iam_mapping, policies, rights, shortcuts
 from .clock import LATENCY, TIMEOUT, Invocation, Killed
+from .instance_status import InstanceStatus
 from .kubernetes import FakeKubernetes
 from .machines import REGION, Machines, aws_error, desired_of
 from .queue import Queue
@@ -135,6 +136,7 @@ class World:
         self.machines = Machines(settings, self.kubernetes, self.now)
         self.storage = Storage(self.machines, self.now)
         self.queue = Queue(self.deliver, self.now)
+        self.instance_status = InstanceStatus(self.machines)
         self.log_of = lambda _pod_name: None
         """Overrides a pod's log, if it returns one."""
         self._threads = threads
@@ -450,6 +452,8 @@ class World:
                 self.delayed.append((params["DelaySeconds"], params["MessageBody"]))
             case "ChangeMessageVisibility" | "GetQueueAttributes":
                 return self.queue.answer(operation, params)
+            case "DescribeInstanceStatus":
+                return self.instance_status.answer(params)
             case "GetRole":
                 return {"Role": {"RoleId": ROLE_IDS[params["RoleName"]]}}
             case "GetUser" if params["UserName"] in IAM_USERS:
