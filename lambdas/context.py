@@ -16,6 +16,7 @@ from ..spec import names
 from ..spec.settings import SETTINGS_FILE, Settings
 from .clients import github, kubernetes
 from .clients.aws import Aws, error_code
+from .clients.outages import Unavailable
 from .clients.pools import Pools
 from .pods.cluster import Cluster
 from .pods.runners import RunnerPods
@@ -47,7 +48,7 @@ class Context:
         self.now = now
         self.in_parallel = in_parallel
         self.store = Store(aws, settings.names, now)
-        self.send = send
+        self.send, self.fetch = send, fetch
         self.cluster = Cluster(send, now)
         self.runners = RunnerPods(send, settings.runners)
         self.pools = Pools(aws, settings)
@@ -68,7 +69,7 @@ class Context:
         """Reads the secret from the region in its ARN, since the whole fleet shares one."""
         try:
             found = self.aws.client("secretsmanager", arn.split(":")[3]).get_secret_value(SecretId=arn)
-        except (BotoCoreError, ClientError) as error:
+        except (BotoCoreError, ClientError, Unavailable) as error:
             cause = error_code(error) if isinstance(error, ClientError) else type(error).__name__
             raise github.GitHubError(f"The fleet's members.tokenSecret cannot be read ({cause})") from error
         return str(found["SecretString"]).strip()

@@ -6,6 +6,7 @@ from functools import partial
 
 from ...spec import isolation, names, podstate
 from ..clients.github import GitHubError, SignInRequired, parse_key
+from ..clients.outages import Unavailable
 from ..context import Context
 from ..pods import agent_log
 from ..pods.objects import Pod
@@ -61,8 +62,12 @@ def fetch_keys(context: Context, login: str) -> tuple[str, ...]:
 
 
 def pod_key(context: Context, row: Reservation) -> str | None:
-    """Returns the key of the pod whose client asked for the reservation, if that pod has one."""
-    report = agent_log.reports(context.cluster, row.made_in).get(isolation.CLIENT_KEY_TOPIC) if row.made_in else None
+    """Returns the key of the pod whose client asked for the reservation, if that pod has one and answers."""
+    try:
+        reports = agent_log.reports(context.cluster, row.made_in) if row.made_in else {}
+    except Unavailable:
+        return None
+    report = reports.get(isolation.CLIENT_KEY_TOPIC)
     return parse_key(report.message) if report else None
 
 

@@ -18,7 +18,7 @@ _CONFIG = Config(
     retries={"mode": "standard", "total_max_attempts": 3},
     tcp_keepalive=True,
 )
-# Waking the reconciler is optional but delays a claim's response, so it times out sooner.
+# Waking the reconciler, by Lambda or by SQS, is optional but holds up the caller, so it times out sooner.
 _WAKE_CONFIG = _CONFIG.merge(Config(connect_timeout=1, read_timeout=1, retries={"total_max_attempts": 2}))
 
 
@@ -35,7 +35,7 @@ class Aws:
     def client(self, service: str, region: str | None = None) -> Any:
         with self._lock:  # Clients are thread-safe, but a session is not.
             if (service, region) not in self._clients:
-                config = _WAKE_CONFIG if service == "lambda" else _CONFIG
+                config = _WAKE_CONFIG if service in ("lambda", "sqs") else _CONFIG
                 self._clients[service, region] = self._session.client(service, region_name=region, config=config)
             return self._clients[service, region]
 

@@ -1,5 +1,6 @@
 """The reconciler: started every minute, by the other functions, and by AWS's notices about spot instances."""
 
+import math
 from typing import Any
 
 from aws_lambda_powertools.metrics import MetricUnit
@@ -9,6 +10,8 @@ from ..context import Context, deployed
 from ..manifest import REBALANCE_EVENT
 from ..monitoring.findings import Findings, figures, findings
 from ..monitoring.watch import watch
+from ..reconciler.breaker import CircuitBreaker
+from ..reconciler.guarded import guarded
 from ..reconciler.hardware import AT_RISK
 from ..reconciler.loop import reconcile
 from ..reconciler.reconcile_pass import ReconcilePass
@@ -28,11 +31,15 @@ def handle(event: dict[str, Any], invocation: Any) -> None:
 def measure(context: Context, event: dict[str, Any], seconds_left: float) -> dict[Metric, int]:
     """Runs the monitoring check or reconcile passes, as the event requires, and returns the metrics."""
     timeout_at = context.now() + seconds_left
-    watched, needs_pass = watch(context) if event.get(WATCH) else ({}, True)
+    breaker = CircuitBreaker({}, context.now, math.inf)
+    watched, needs_pass = watch(guarded(context, breaker, {})) if event.get(WATCH) else ({}, True)
     counts = _count(watched, log=True)
+    if breaker.unavailable:
+        counts[Metric.ERRORS] = len(breaker.unavailable)
     if needs_pass:
         passes = run(context, event, timeout_at - context.now())
-        counts |= {Metric.PASSES: len(passes), Metric.ERRORS: sum(len(each.errors) for each in passes)}
+        errors = counts.get(Metric.ERRORS, 0) + sum(len(each.errors) for each in passes)
+        counts |= {Metric.PASSES: len(passes), Metric.ERRORS: errors}
         if passes:
             counts |= figures(passes[-1].snapshot) | _count(findings(passes[-1].snapshot), log="after" not in event)
     return counts

@@ -4,6 +4,7 @@ from collections import Counter
 
 from ...spec import monitoring, names
 from ..clients.kubernetes import KubernetesError, Transport
+from ..clients.outages import Unavailable
 
 _QUERY = f"/api/v1/namespaces/{monitoring.NAMESPACE}/services/{monitoring.PROMETHEUS_SERVICE}/proxy/api/v1/query"
 # The alerts of components/monitoring/rules.yaml that the control plane acts on.
@@ -35,5 +36,5 @@ def series(send: Transport, query: str) -> list[dict[str, str]]:
         if reply.get("warnings"):
             raise NoData(str(reply["warnings"]))
         return [each["metric"] for each in reply["data"]["result"]]
-    except (KubernetesError, AttributeError, KeyError, TypeError, ValueError) as error:
+    except (KubernetesError, Unavailable, AttributeError, KeyError, TypeError, ValueError) as error:
         raise NoData(str(error)) from error

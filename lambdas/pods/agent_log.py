@@ -22,14 +22,22 @@ class Report:
 
 def last(cluster: Cluster, pod: Pod | str, event: str) -> Object | None:
     """Returns the newest entry for that event in the log's tail."""
+    return last_of_each(cluster, pod, event).get(event)
+
+
+def last_of_each(cluster: Cluster, pod: Pod | str, *events: str) -> dict[str, Object]:
+    """Like `last`, for several events with one read."""
+    found: dict[str, Object] = {}
     for line in reversed((cluster.log(pod, podstate.STATUS_WITHIN_LINES, _MAX_BYTES) or "").split("\n")):
         try:
             entry = json.loads(line)
         except (ValueError, RecursionError):
             continue
-        if isinstance(entry, dict) and entry.get("event") == event:
-            return entry
-    return None
+        if isinstance(entry, dict) and entry.get("event") in events:
+            found.setdefault(entry["event"], entry)
+            if len(found) == len(events):
+                break
+    return found
 
 
 def reports(cluster: Cluster, pod: Pod | str) -> dict[str, Report]:

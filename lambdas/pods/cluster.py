@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from ...spec import names, podstate
 from ..clients.dynamo import Conflict
 from ..clients.kubernetes import KubernetesError, Object, Transport, list_all
+from ..clients.outages import Unavailable
 from ..times import epoch, iso
 from .objects import (
     RETIRING_ANNOTATION,
@@ -123,10 +124,14 @@ class Cluster:
         return epoch(deadline) if deadline else self._now()
 
     def last_lines(self, pod: Pod) -> str | None:
-        return self.log(pod, 30, 4000)
+        """The tail is only shown to the user, so nothing waits for a kubelet that does not answer."""
+        try:
+            return self.log(pod, 30, 4000)
+        except Unavailable:
+            return None
 
     def log(self, pod: Pod | str, lines: int, max_bytes: int) -> str | None:
-        """Returns the log's tail, or None if it is unavailable, as when the node is gone."""
+        """Returns the log's tail, or None if there is none, as when the node is gone."""
         query = {"container": podstate.CONTAINER, "tailLines": str(lines), "limitBytes": str(max_bytes)}
         name = pod if isinstance(pod, str) else pod.name
         try:

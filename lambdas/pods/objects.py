@@ -102,6 +102,11 @@ class Pod:
         return self.deletion_timestamp
 
     @property
+    def confirmation_due_since(self) -> float | None:
+        """Like `unconfirmed_since`, if its agent can confirm. One that gives no grace is too old to."""
+        return self.unconfirmed_since if self.gives_grace else None
+
+    @property
     def warm(self) -> bool:
         return self.state == names.WARM_POD and self.deletion_timestamp is None
 

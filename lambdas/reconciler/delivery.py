@@ -7,6 +7,7 @@ and it looks again only 60 to 90 s later. Any further change to the pod makes it
 from functools import partial
 
 from ...spec import podstate
+from ..clients.outages import Unavailable
 from ..pods import agent_log
 from ..pods.objects import Pod
 from ..reservations.record import Status
@@ -36,8 +37,7 @@ def _pending(run: ReconcilePass) -> list[Pod]:
 def _confirm(run: ReconcilePass, pod: Pod) -> None:
     cluster, row = run.context.cluster, run.snapshot.rows.get(pod.reservation_id or "")
     has_agent = not (row and row.preserve_entrypoint)
-    # The agent of a pod that gives no grace is from an earlier release, and never confirms.
-    awaited = has_agent and (pod.gives_grace or _is_recent(run, pod))
+    awaited = has_agent and (pod.confirmation_due_since or _is_recent(run, pod))
     run.record_pod(cluster.write_again(pod) if awaited and not _is_applied(run, pod) else cluster.confirm(pod))
 
 
@@ -46,5 +46,8 @@ def _is_recent(run: ReconcilePass, pod: Pod) -> bool:
 
 
 def _is_applied(run: ReconcilePass, pod: Pod) -> bool:
-    entry = agent_log.last(run.context.cluster, pod, podstate.APPLIED_EVENT) or {}
+    try:
+        entry = agent_log.last(run.context.cluster, pod, podstate.APPLIED_EVENT) or {}
+    except Unavailable:  # Its kubelet may still deliver a change.
+        return False
     return entry.get("checksum") == podstate.checksum(pod.desired)

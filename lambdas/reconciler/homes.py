@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ...spec import disks, podstate
+from ..clients.outages import Deferred, Unavailable
 from ..disks import ebs, listing, provisioning
 from ..disks.record import Disk, DiskState
 from ..disks.store import DiskStore
 from ..pods import agent_log
 from ..pods.objects import ZONE_LABEL, Pod
 from ..reservations.record import LIVE, Reservation, Status
+from ..scheduling import lifecycle
 from ..times import MINUTE
 from .reconcile_pass import ReconcilePass
 
@@ -81,7 +83,7 @@ def _check_created(run: ReconcilePass, disk: Disk, row: Reservation) -> None:
 
 
 def _check_attached(run: ReconcilePass, disk: Disk, row: Reservation, pod: Pod) -> None:
-    if pod.scheduled and run.snapshot.now - max(pod.created_at, row.gpus_free_at or 0) > _ATTACH_TIMEOUT:
+    if pod.scheduled and run.snapshot.now - lifecycle.schedulable_since(row, pod) > _ATTACH_TIMEOUT:
         volume = ebs.volume_of(run.context, disk)
         if not (volume and volume.attached_to):
             raise ebs.VolumeError(f"its volume was not attached within {_ATTACH_TIMEOUT // MINUTE} minutes")
@@ -96,13 +98,18 @@ def ready_message(row: Reservation) -> str | None:
 def collect_listing(run: ReconcilePass, row: Reservation, pod: Pod) -> bool:
     """Stores the listing that an ending pod logs once its jobs have saved. Returns False while one may still come."""
     try:
-        stopped = agent_log.last(run.context.cluster, pod, podstate.STOPPED_EVENT)
-        if (report := agent_log.last(run.context.cluster, pod, podstate.LISTING_EVENT)) is None:
-            return stopped is not None
+        logged = agent_log.last_of_each(run.context.cluster, pod, podstate.STOPPED_EVENT, podstate.LISTING_EVENT)
+    except Unavailable:
+        return False
+    if (report := logged.get(podstate.LISTING_EVENT)) is None:
+        return podstate.STOPPED_EVENT in logged
+    try:
         store = DiskStore(run.context)
         for disk in map(Disk.from_item, store.items([(row.user_id, row.disk_name or "")]).values()):
             if disk.holder == pod.reservation_id:
                 listing.save(store, disk, report)
+    except Deferred:
+        raise
     except Exception:
         _log.warning("The disk of %s gets no new listing", row.reservation_id, exc_info=True)
     return True

@@ -99,6 +99,6 @@ def _reclaim(run: ReconcilePass, group: Group) -> None:
 def _has_warning(row: Reservation, snapshot: Snapshot) -> bool:
     pod = snapshot.pods[row.pod_name or ""]
     desired = pod.desired_state
-    # What this pass wrote cannot be confirmed yet. An agent that gives no grace never confirms.
-    lost = pod.gives_grace and pod.unconfirmed_since and snapshot.now - pod.unconfirmed_since >= 1
+    # What this pass wrote cannot be confirmed yet.
+    lost = pod.confirmation_due_since and snapshot.now - pod.confirmation_due_since >= 1
     return desired is not None and desired.warning == row.warning and not lost

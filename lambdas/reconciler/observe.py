@@ -13,6 +13,8 @@ from ..scheduling import launch_history
 from ..scheduling.snapshot import Snapshot, block_of, complete
 from ..times import HOUR, MINUTE, epoch, epoch_or_none
 from . import hardware, malformed
+from .breaker import CircuitBreaker
+from .guarded import guarded
 from .lease import Lease
 from .reconcile_pass import ReconcilePass
 
@@ -31,7 +33,8 @@ def observe(context: Context, lease: Lease, deadline: float) -> ReconcilePass:
     pods += [runner.pod for runner in runners]
     snapshot = Snapshot(context.settings, now, {n.name: n for n in nodes}, {p.name: p for p in pods}, {})
     snapshot.persisted, snapshot.runners, snapshot.operations = state, runners, lease.operations
-    run = ReconcilePass(context, snapshot, deadline)
+    breaker = CircuitBreaker(state.paused_until, context.now, deadline)
+    run = ReconcilePass(guarded(context, breaker, snapshot.pods), snapshot, breaker)
     malformed.report(run, "the lease", lease.malformed)
     # A row is written before it gets a pod, so reading rows after pods ensures that no owned pod looks orphaned.
     owners = {pod.reservation_id for pod in pods if pod.reservation_id}

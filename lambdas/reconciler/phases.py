@@ -30,6 +30,9 @@ from . import (
 )
 from .reconcile_pass import ReconcilePass
 
+# The end of a pass's time, which the phases before admission cannot use.
+RESERVED_SECONDS = 10
+
 
 @dataclass(frozen=True)
 class Admission:
@@ -42,9 +45,11 @@ class Admission:
 
 def run_pass(run: ReconcilePass) -> None:
     """Capacity is freed first, then goes to reservations, then to CI runners, and only then to warm pods."""
+    run.breaker.deadline -= RESERVED_SECONDS
     delivery.confirm(run)
     _clean_up(run)
     _prepare(run)
+    run.breaker.deadline += RESERVED_SECONDS
     admitted = _admit(run)
     _sync_pods(run)
     runner_waits = runners.admit(run, admitted.capacity, admitted.plan.waits)

@@ -44,8 +44,8 @@ def _stop(run: ReconcilePass, pod: Pod) -> None:
         # It has no agent, and its command is what the kubelet signals.
         seconds = math.ceil(notices.ending(row, pod, snapshot).deadline - snapshot.now)
         run.delete(pod, max(1, seconds) if pod.gives_grace else None)
-    elif pod.ending:
-        _delete_if_told(run, row, pod, pod.ending)
+    elif pod.stop_deadline:
+        _delete_if_told(run, row, pod, pod.stop_deadline)
     elif (pod.gives_grace or row.disk_name) and (desired := pod.desired_state):
         desired = replace(desired, keys=(), closing=True, ending=notices.ending(row, pod, snapshot))
         run.record_pod(run.context.cluster.set_desired_state(pod, desired))
@@ -53,12 +53,12 @@ def _stop(run: ReconcilePass, pod: Pod) -> None:
         run.delete(pod)
 
 
-def _delete_if_told(run: ReconcilePass, row: Reservation, pod: Pod, ending: podstate.Ending) -> None:
+def _delete_if_told(run: ReconcilePass, row: Reservation, pod: Pod, stop_deadline: float) -> None:
     """A deleted pod runs until its jobs have ended, but takes its log with it, so one with a disk is listed first."""
     now = run.snapshot.now
-    left = math.ceil(ending.deadline + podstate.WRAP_UP_SECONDS - now)
-    if pod.gives_grace and pod.unconfirmed_since:
-        if now - pod.unconfirmed_since > _DELIVERY_TIMEOUT:
+    left = math.ceil(stop_deadline - now)
+    if pod.confirmation_due_since:
+        if now - pod.confirmation_due_since > _DELIVERY_TIMEOUT:
             run.delete(pod)
     elif not row.disk_name or homes.collect_listing(run, row, pod) or left <= 0:
         run.delete(pod, max(left, podstate.WRAP_UP_SECONDS))

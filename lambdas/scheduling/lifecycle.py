@@ -136,9 +136,14 @@ def requeue_reason(row: Reservation, snapshot: Snapshot) -> str | None:
     usable = node and (snapshot.is_schedulable(node) or (pod and pod.scheduled and node.ready))
     if node is None or not usable or snapshot.interrupted(node):
         return "its machine went out of service"
-    if pod and not pod.scheduled and snapshot.now - max(pod.created_at, row.gpus_free_at or 0) > POD_SCHEDULING_TIMEOUT:
+    if pod and not pod.scheduled and snapshot.now - schedulable_since(row, pod) > POD_SCHEDULING_TIMEOUT:
         return f"its pod could not be scheduled. {pod.status_message}".rstrip()
     return None
+
+
+def schedulable_since(row: Reservation, pod: Pod) -> float:
+    """When a start's timeouts begin: once it has a pod, and the previous reservation has had its time to save."""
+    return max(pod.created_at, row.gpus_free_at or 0)
 
 
 def requeued(row: Reservation, reason: str, now: float) -> Reservation:

@@ -56,6 +56,12 @@ class PersistedState:
     """When a pass last ended everything that was due."""
     recovered_at: float = 0
     """When a pass last found that to be longer ago than the schedule explains."""
+    paused_until: dict[str, float] = field(default_factory=dict)
+    """By service, AWS operation or kubelet that timed out: when it is next called."""
+    resume_at: dict[str, float] = field(default_factory=dict)
+    """By action, in order: when its step ran out of time just before it."""
+    ssh_used_at: dict[str, int] = field(default_factory=dict)
+    """By short reservation id: the last use of SSH, where that spared it from idle reclaim."""
     disks_surveyed_at: float = 0
     disks_cursor: dict[str, Any] | None = None
     progress: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from gpufleet.lambdas.pods import trees
+from gpufleet.lambdas.reconciler.breaker import CircuitBreaker
 from gpufleet.lambdas.reconciler.builders import resize_build_pool
 from gpufleet.lambdas.reconciler.reconcile_pass import ReconcilePass
 from gpufleet.lambdas.times import iso
@@ -29,8 +30,9 @@ def run_pass(pods, desired, cache=BuildCacheSettings({}, elastic=True)):  # noqa
     groups = [{"MinSize": 0, "DesiredCapacity": desired}]
     autoscaling.describe_auto_scaling_groups.return_value = {"AutoScalingGroups": groups}
     context = SimpleNamespace(aws={"autoscaling": autoscaling}, cluster=cluster, now=lambda: NOW)
+    breaker = CircuitBreaker({}, context.now, NOW + 30)
     resize_build_pool(
-        ReconcilePass(context, SimpleNamespace(settings=settings_for(build_cache=cache), now=NOW), NOW + 30)
+        ReconcilePass(context, SimpleNamespace(settings=settings_for(build_cache=cache), now=NOW), breaker)
     )
     sizes = [call.kwargs["DesiredCapacity"] for call in autoscaling.set_desired_capacity.call_args_list]
     return sizes, cluster.pods_in.call_count

@@ -9,7 +9,7 @@ from gpufleet.lambdas.context import WORKERS
 
 LATENCY = defaultdict(lambda: 0.05, dynamodb=0.01, kubernetes=0.03, kubelet=0.03, prometheus=0.03)
 """Seconds for a call that is answered."""
-TIMEOUT = defaultdict(lambda: 15.1, {"lambda": 2.1}, github=9.1, kubernetes=10, kubelet=10, prometheus=10)
+TIMEOUT = defaultdict(lambda: 15.1, {"lambda": 2.1}, sqs=2.1, github=9.1, kubernetes=10, kubelet=10, prometheus=10)
 """Seconds for one that is not, with its retries. benchmarks/outages.py compares these with the real clients."""
 
 

@@ -152,6 +152,8 @@ class World:
         self.silent = set()
         """What never answers: "ec2", "ec2 CreateVolume", "github", "prometheus", "kubelet", "kubelet NODE", ..."""
         self.latency = LATENCY.copy()
+        self.meanwhile = lambda: None
+        """What happens elsewhere while a call times out."""
         self._invocations = []
         self.unindexed = set()
         self._injections = {}
@@ -349,6 +351,7 @@ class World:
                 return self._call(function, service, name, error, make)
             self.calls.append(Call(function, service, name))
             invocation.spend(TIMEOUT[last])
+            self.meanwhile()
             raise ReadTimeoutError(endpoint_url=service) if isinstance(error, ClientError) else error
         finally:
             invocation.check_limit()
