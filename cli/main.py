@@ -24,6 +24,7 @@ from . import (
     report,
     retire,
     sandbox,
+    simulate,
     status,
     usage,
     verify,
@@ -58,6 +59,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(plan.plan)
+app.command()(simulate.simulate)
 app.command()(report.report)
 app.command()(report.policy_pack)
 app.add_typer(prices.app, name="prices")

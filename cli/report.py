@@ -1,7 +1,7 @@
 """gpufleet report, and gpufleet policy-pack"""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -13,6 +13,7 @@ from rich.text import Text
 from ..ops import policy
 from ..ops.report.text import split_quoted
 from ..spec.config import price_table
+from ..stacks.files import lookup
 
 if TYPE_CHECKING:
     from ..ops.report.report import Report
@@ -26,6 +27,10 @@ Markdown = Annotated[bool, typer.Option("--markdown", help="Print the report as 
 def report(
     file: Annotated[str, typer.Argument(help="The output of pulumi preview --json; - for stdin.")] = "-",
     markdown: Markdown = False,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="If the stack has a trace, compare its waits with those at a git revision."),
+    ] = None,
 ) -> None:
     """Summarise what a Pulumi preview would destroy, change and cost."""
     from ..ops.report import preview
@@ -38,6 +43,10 @@ def report(
     except OSError as error:
         refuse(f"Cannot read {file}: {error.strerror}. Give the file that pulumi preview --json wrote.")
     result = build(comparison, price_table.load(Path.cwd()), violations)
+    if against is not None and (stack := lookup(result.stack)):
+        from ..ops.report.waits import with_waits
+
+        result = with_waits(result, stack, against)
     show(result, markdown)
     if result.errors or result.violations:
         raise typer.Exit(FAILED)
@@ -62,6 +71,21 @@ def plain_table(labels: Iterable[str], figures: Iterable[str] = ()) -> Table:
     return Table(*labels, *(Column(each, justify="right") for each in figures), box=None, pad_edge=False)
 
 
+def figures(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """A table whose first column has labels."""
+    table = plain_table(headings[:1], headings[1:])
+    for row in rows:
+        table.add_row(*map(styled, row))
+    return table
+
+
+def section(console: Console, title: str, lines: Iterable[str], style: str = "") -> None:
+    if lines := list(lines):
+        console.print(f"\n{title}", style=f"bold {style}")
+        for line in lines:
+            console.print(styled(f"  {line}"), soft_wrap=True)
+
+
 def show(result: "Report", markdown: bool) -> None:
     from ..ops.report.markdown import render
     from ..ops.report.report import COST_HEADINGS
@@ -70,31 +94,26 @@ def show(result: "Report", markdown: bool) -> None:
         sys.stdout.buffer.write(render(result).encode())
         return
     console = terminal()
-
-    def section(title: str, lines: Iterable[str], style: str = "") -> None:
-        if lines := list(lines):
-            console.print(f"\n{title}", style=f"bold {style}")
-            for line in lines:
-                console.print(_styled(f"  {line}"), soft_wrap=True)
-
     console.print(f"Stack {result.stack}: {result.headline}", style="bold", soft_wrap=True)
-    console.print(_styled(result.basis))
-    section("Errors", result.errors, "red")
+    console.print(styled(result.basis))
+    section(console, "Errors", result.errors, "red")
     nested = (line for each in result.dangers for line in (each.text, *(f"  {detail}" for detail in each.details)))
-    section("Dangers", nested, "red")
-    section("Policy violations", result.violations, "red")
-    section("Tags", result.tags)
+    section(console, "Dangers", nested, "red")
+    section(console, "Policy violations", result.violations, "red")
+    section(console, "Tags", result.tags)
     for region in result.regions:
-        section(f"{region.name}: {region.summary}", [*region.lines, *region.others] or ["no pools"])
+        section(console, f"{region.name}: {region.summary}", [*region.lines, *region.others] or ["no pools"])
     if result.costs:
-        costs = plain_table(COST_HEADINGS[:1], COST_HEADINGS[1:])
-        for row in result.costs:
-            costs.add_row(*row)
         console.print()
-        console.print(costs)
+        console.print(figures(COST_HEADINGS, result.costs))
         console.print(result.cost_note, style="dim")
-    section("Notes", result.notes, "yellow")
+    if waits := result.waits:
+        console.print()
+        console.print(figures(waits.headings, waits.rows))
+        console.print(styled(waits.basis), style="dim")
+        section(console, "Waits", waits.lines)
+    section(console, "Notes", result.notes, "yellow")
 
 
-def _styled(sentence: str) -> Text:
+def styled(sentence: str) -> Text:
     return Text.assemble(*((piece, "cyan" if is_quoted else "") for piece, is_quoted in split_quoted(sentence)))

@@ -19,6 +19,11 @@ class StackFile:
     name: str
     path: Path
 
+    @property
+    def trace(self) -> Path:
+        """Where the stack's own trace is, if it has one."""
+        return self.path.with_name(f"{self.name}.trace.csv")
+
 
 def is_path(stack: str) -> bool:
     """Whether a STACK argument is the path of a file, and not Pulumi's name for a stack."""

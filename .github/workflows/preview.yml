@@ -1,4 +1,5 @@
-# Shows what a pull request changes, what it costs and whose work it would end, in one comment for each stack.
+# Shows what a pull request changes, what it does to costs and waits, and whose work it would end, in one comment
+# for each stack.
 name: Preview
 
 "on": pull_request
@@ -38,6 +39,7 @@ jobs:
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd  # v6.0.2
         with:
+          fetch-depth: 0
           persist-credentials: false
       - uses: ./.github/actions/setup
       - uses: ./.github/actions/sign-in
@@ -45,6 +47,8 @@ jobs:
           role: ${{ matrix.previewRole }}
           region: ${{ matrix.region }}
       - name: Preview
+        env:
+          BASE: ${{ github.event.pull_request.base.sha }}
         run: bash .github/scripts/preview.sh
       - name: Comment
         if: ${{ !cancelled() }}

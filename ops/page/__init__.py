@@ -1,1 +1,1 @@
-"""Renders a fleet as one self-contained HTML page, with no scripts."""
+"""Renders a fleet, or a simulation of one, as a self-contained HTML page with no scripts."""

@@ -1,11 +1,8 @@
-"""Fills the page's template."""
+"""The page of `gpufleet plan --html`."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-
-import jinja2
 
 from ...spec.catalogue import INSTANCES
 from ...spec.config.layout import RegionLayout
@@ -15,6 +12,7 @@ from ..plan.groups import NodeGroup, node_groups
 from ..quotas import Need, headline_needs
 from ..report.review import Review
 from ..report.text import count
+from .templates import fill
 
 _SERVICES = {
     "aws:lb/loadBalancer:LoadBalancer": "load balancer",
@@ -63,15 +61,8 @@ def render(review: Review, warnings: Sequence[str]) -> str:
     tags = [f"{key} = {value}" for key, value in sorted(review.config.tags.items())]
     for name, block in sorted(review.config.regions.items()):
         tags += [f"{key} = {value} in {name}" for key, value in sorted(block.tags.items())]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    return environment.get_template("page.html").render(
+    return fill(
+        "page.html",
         review=review,
         regions=regions,
         min_gpus=sum(int(pool.cost.charge.at_rest) * pool.gpus_per_node for pool in pools),

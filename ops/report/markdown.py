@@ -44,9 +44,10 @@ def _lines(report: Report, routine: int, details: int, max_severe: int) -> Itera
     if report.violations:
         yield from ("", "#### Policy violations", *_list(report.violations, min(max_severe, 20)))
     if report.costs:
-        yield from ("", "#### Cost", _cells(COST_HEADINGS), "|:--" + "|--:" * (len(COST_HEADINGS) - 1) + "|")
-        yield from map(_cells, report.costs)
-        yield from ("", f"<sub>{_text(report.cost_note)}</sub>")
+        yield from _table("Cost", COST_HEADINGS, report.costs, report.cost_note)
+    if waits := report.waits:
+        yield from _table("Waits", waits.headings, waits.rows, waits.basis)
+        yield from ("", *_list(waits.lines, routine)) if waits.lines else ()
     if report.regions or report.tags:
         yield from ("", "#### Changes", *_list(report.tags, routine))
     for region in report.regions:
@@ -64,6 +65,11 @@ def _list(items: Sequence[str], limit: int) -> list[str]:
 
 def _rest(items: Sequence[object], limit: int) -> list[str]:
     return [f"- and {len(items) - limit} more, which the report in a terminal lists"] if len(items) > limit else []
+
+
+def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]], note: str) -> list[str]:
+    head = [f"#### {title}", _cells(headings), "|:--" + "|--:" * (len(headings) - 1) + "|"]
+    return ["", *head, *map(_cells, rows), "", f"<sub>{_text(note)}</sub>"]
 
 
 def _cells(cells: Sequence[str]) -> str:

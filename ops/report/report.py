@@ -17,6 +17,16 @@ COST_HEADINGS = ("A month", "Before", "After", "Change")
 
 
 @dataclass(frozen=True)
+class Waits:
+    """What the stack's trace shows."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    lines: Sequence[str]
+    basis: str
+
+
+@dataclass(frozen=True)
 class Report:
     stack: str
     headline: str
@@ -30,12 +40,15 @@ class Report:
     """Rows for `COST_HEADINGS`: one for each regional cost that changes, then the totals."""
     cost_note: str
     notes: Sequence[str]
+    waits: Waits | None = None
 
     def to_json(self) -> dict[str, Any]:
+        waits = {"waits": [list(map(plain, row)) for row in self.waits.rows]} if self.waits else {}
         return {
             "dangers": [plain(danger.text) for danger in self.dangers],
             "regions": {each.name: [plain(line) for line in (*each.lines, *each.others)] for each in self.regions},
             "notes": [plain(note) for note in self.notes],
+            **waits,
         }
 
 

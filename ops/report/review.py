@@ -18,6 +18,7 @@ from . import offline, revision
 from .changes import Comparison
 from .report import Report, build
 from .text import quoted
+from .waits import with_waits
 
 if TYPE_CHECKING:
     from ..plan.run import Plan
@@ -30,6 +31,8 @@ class Review:
     plan: "Plan"
     prices: Prices
     comparison: Comparison | None = None
+    against: tuple[StackFile, str] | None = None
+    """The stack's file, and the revision that it is compared with."""
 
     @cached_property
     def layouts(self) -> list[RegionLayout]:
@@ -53,7 +56,8 @@ class Review:
         basis = "An offline plan, compared with an empty account."
         comparison = self.comparison or offline.compare(self.stack, basis, [], self.plan.resources)
         notes = [*comparison.notes, *(quoted(warning, 400) for warning in warnings)]
-        return build(replace(comparison, notes=notes), self.prices, self.violations)
+        report = build(replace(comparison, notes=notes), self.prices, self.violations)
+        return with_waits(report, *self.against) if self.against else report
 
     def to_json(self) -> dict[str, Any]:
         found = {"cost": self.cost.to_json(), "policy": [finding.to_json() for finding in self.findings]}
@@ -70,4 +74,4 @@ def review(file: StackFile, config: FleetConfig, ref: str | None = None) -> Revi
             basis = f"An offline plan, compared with {old.label}."
             comparison = offline.compare(file.name, basis, old.resources(), plan.resources)
             comparison.notes += old.notes
-    return Review(file.name, config, plan, prices, comparison)
+    return Review(file.name, config, plan, prices, comparison, None if ref is None else (file, ref))

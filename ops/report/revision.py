@@ -1,4 +1,4 @@
-"""Plans a stack as it was at a git revision. This runs in a subprocess, because the code may differ too."""
+"""Checks out and plans a stack as it was at a git revision. The plan is a subprocess, since the code may differ."""
 
 import json
 import os
@@ -64,38 +64,62 @@ class _Repository:
         return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else None
 
 
+@dataclass(frozen=True)
+class Checkout:
+    """A stack's files as they were at a revision, in a temporary folder."""
+
+    label: str
+    stack: Path | None
+    """None if the revision lacks the stack."""
+    notes: list[str]
+    folder: Path
+    repository: _Repository
+    commit: str
+    paths: list[str]
+
+
 @contextmanager
-def planning(file: StackFile, ref: str) -> Iterator[Revision]:
-    """Starts planning the revision, in parallel with the caller's own plan. The repository is not modified."""
+def checked_out(file: StackFile, ref: str) -> Iterator[Checkout]:
+    """The repository is not modified."""
     path = file.path.resolve()
     repository = _Repository(path.parent)
     commit = repository.commit(ref)
     label = quoted(commit[:9]) if commit.startswith(ref) else f"{quoted(ref)} ({commit[:9]})"
     old_paths = repository.paths("ls-tree", "-rz", "--name-only", commit)
-    old_path = _stack_path(repository, path, old_paths)
-    if old_path is None:
-        yield Revision(label, notes=["The stack does not exist at that revision, so all of it is new."])
-        return
-
     with tempfile.TemporaryDirectory(prefix="gpufleet-") as folder:
-        scratch, variables, notes = Path(folder), dict(os.environ), []
-        project = _project_path(repository, path, old_path, old_paths)
-        # The project keeps its depth in the repository, since its Dockerfile may lie outside it.
-        tree = scratch / "tree"
-        stack = tree / Path(project or old_path).parent / f"Pulumi.{file.name}.yaml"
-        stack.parent.mkdir(parents=True)
-        stack.write_bytes(repository.git("cat-file", "--filters", f"{commit}:{old_path}"))
-        if project:
-            stack.with_name("Pulumi.yaml").write_bytes(repository.git("cat-file", "--filters", f"{commit}:{project}"))
-        notes += _check_out_dockerfile(repository, commit, stack, tree, old_paths)
+        stack, notes = None, []
+        if old_path := _stack_path(repository, path, old_paths):
+            project = _project_path(repository, path, old_path, old_paths)
+            # The project keeps its depth in the repository, since its Dockerfile may lie outside it.
+            tree = Path(folder, "tree")
+            stack = tree / Path(project or old_path).parent / f"Pulumi.{file.name}.yaml"
+            stack.parent.mkdir(parents=True)
+            for source, copy in ((old_path, stack), (project, stack.with_name("Pulumi.yaml"))):
+                if source:
+                    copy.write_bytes(repository.git("cat-file", "--filters", f"{commit}:{source}"))
+            notes += _check_out_dockerfile(repository, commit, stack, tree, old_paths)
+            with suppress(ConfigError):  # Whatever parses the stack reports it.
+                notes += [f"At that revision, {quoted(each, 400)}" for each in read_stack_file(stack).warnings]
+        yield Checkout(label, stack, notes, Path(folder), repository, commit, old_paths)
+
+
+@contextmanager
+def planning(file: StackFile, ref: str) -> Iterator[Revision]:
+    """Starts planning the revision, in parallel with the caller's own plan."""
+    with checked_out(file, ref) as old:
+        if (stack := old.stack) is None:
+            yield Revision(old.label, notes=["The stack does not exist at that revision, so all of it is new."])
+            return
+        repository, commit, scratch = old.repository, old.commit, old.folder
+        variables, notes = dict(os.environ), list(old.notes)
         code = repository.relative(PACKAGE)
-        if code and Path(code, "cli/main.py").as_posix() in old_paths:
+        if code and Path(code, "cli/main.py").as_posix() in old.paths:
             index = {"GIT_INDEX_FILE": str(scratch / "index")}
             repository.git("read-tree", f"{commit}:{'' if code == '.' else code}", **index)
             repository.git("checkout-index", "--all", f"--prefix={scratch}/gpufleet/", **index)
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, variables.get("PYTHONPATH")]))
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(scratch), variables.get("PYTHONPATH")]))
         else:
-            notes += _hidden_changes(repository, commit, project_folder(path.parent), old_paths)
+            notes += _hidden_changes(repository, commit, project_folder(file.path.resolve().parent), old.paths)
 
         with (scratch / "out").open("w+b") as out, (scratch / "errors").open("w+b") as errors:
             command = [sys.executable, *_PLAN, str(stack)]
@@ -112,9 +136,7 @@ def planning(file: StackFile, ref: str) -> Iterator[Revision]:
                     raise NotComparable(f"The stack cannot be planned as it was at {show(ref)}. {cause}") from None
 
             try:
-                with suppress(ConfigError):  # The subprocess reports it.
-                    notes += [f"At that revision, {quoted(each, 400)}" for each in read_stack_file(stack).warnings]
-                yield Revision(label, resources, notes)
+                yield Revision(old.label, resources, notes)
             finally:
                 process.kill()
                 process.wait()
@@ -126,7 +148,7 @@ def _check_out_dockerfile(
     """Adds the folder of the revision's `devImage.dockerfile` to `tree`. Returns a note if git cannot have it."""
     try:
         dockerfile = dockerfile_in(read_stack_file(stack).values)
-    except ConfigError:  # The subprocess reports it.
+    except ConfigError:  # Whatever parses the stack reports it.
         return []
     if dockerfile is None:
         return []

@@ -23,12 +23,15 @@ def simulate(
     config: FleetConfig, requests: Sequence[Request], options: Options, prices: Prices | None = None
 ) -> Result:
     """A request for a region that the stack lacks goes to the primary."""
+    return replay(settings_of(config, prices or shipped()), requests, options)
+
+
+def settings_of(config: FleetConfig, prices: Prices) -> list[Settings]:
     images = dict.fromkeys((catalogue.X86_64, catalogue.ARM64), "")
-    regions = [
-        region_settings(config, name, prices or shipped(), dev_images=images, agent_images=images)
+    return [
+        region_settings(config, name, prices, dev_images=images, agent_images=images)
         for name in sorted(config.regions, key=lambda name: (name != config.primary, name))
     ]
-    return replay(regions, requests, options)
 
 
 def replay(stack: Sequence[Settings], requests: Sequence[Request], options: Options, skip: bool = True) -> Result:
@@ -76,9 +79,13 @@ def _run(regions: Mapping[str, Region], requests: Sequence[Request], start: floa
                 due[name] = region.next_time()
 
 
-def _check(options: Options, stack: Sequence[Settings]) -> None:
+def can_sell_out(stack: Sequence[Settings]) -> set[str]:
     pools = [pool for settings in stack for pool in settings.pools]
-    known = {name for pool in pools for name in (pool.name, *pool.zones, *(each.name for each in pool.choices))}
+    return {name for pool in pools for name in (pool.name, *pool.zones, *(each.name for each in pool.choices))}
+
+
+def _check(options: Options, stack: Sequence[Settings]) -> None:
+    known = can_sell_out(stack)
     if unknown := sorted(options.sold_out.keys() - known):
         raise SimulationError(
             f"{unknown[0]} cannot be sold out: it is none of the stack's pools, instance types and zones, "

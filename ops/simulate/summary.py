@@ -1,0 +1,231 @@
+"""A replay's figures as tables and sentences, for the terminal, the page and a pull request's report."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ...lambdas.times import DAY, HOUR, format_utc
+from ..report.text import count, plain, quoted
+from .inputs import Options
+from .replay import Replay
+from .results import Fate, PoolBill, Result, Waits
+
+K = TypeVar("K", bound=Hashable)
+
+FOOTNOTE = (
+    "Waits are of the requests that started. Bills are for instances only, at on-demand list prices, even for spot."
+)
+
+_MAX_PROBLEMS = 15
+_WAIT_HEADINGS = ("Requests", "Started", "Mean", "Median", "90th pct.", "Longest")
+_FATES = {
+    Fate.REFUSED: "refused",
+    Fate.TIMED_OUT: "timed out",
+    Fate.WITHDRAWN: "cancelled while waiting",
+    Fate.INTERRUPTED: "interrupted",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column has labels, in which users' text is marked by `quoted`. The others have figures."""
+
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    values: Sequence[float]
+    """One for each version, the old one first."""
+    form: str = "{:,.0f}"
+    digits: int = 0
+    unknown: Sequence[bool] = (False, False)
+    """For each version, whether unpriced hours are missing from it."""
+
+    @property
+    def texts(self) -> list[str]:
+        pairs = zip(self.values, self.unknown, strict=False)
+        return [self.form.format(value) + " + unknown" * unknown for value, unknown in pairs]
+
+    @property
+    def change(self) -> str:
+        """The difference of the figures as they are shown, or nothing if there is none."""
+        more = round(self.values[-1], self.digits) - round(self.values[0], self.digits)
+        return f"{'+' if more > 0 else '-'}{self.form.format(abs(more))}" if more else ""
+
+
+def fixed_usd(replay: Replay, result: Result) -> float:
+    """Fixed nodes are billed until the later version ends, or a version would look cheap for finishing early."""
+    return result.fixed_usd * replay.seconds / result.seconds if result.seconds else 0
+
+
+def figures(replay: Replay) -> dict[str, Figure]:
+    def figure(label: str, of: Callable[[Result], float], form: str = "{:,.0f}", digits: int = 0) -> Figure:
+        return Figure(label, [of(each) for each in replay.results], form, digits)
+
+    def bill(label: str, of: Callable[[Result], float], hours: Callable[[PoolBill], float]) -> Figure:
+        unknown = [any(hours(pool) and not pool.priced for pool in each.pools) for each in replay.results]
+        return Figure(label, [of(each) for each in replay.results], "${:,.0f}", 0, unknown)
+
+    minutes = ("{:,.1f} min", 1)
+    return {
+        "started": figure("Requests that started", lambda r: r.waits.started),
+        "unserved": figure("Requests that did not start", lambda r: len(r.outcomes) - r.waits.started),
+        "mean": figure("Mean wait", lambda r: r.waits.mean, *minutes),
+        "median": figure("Median wait", lambda r: r.waits.median, *minutes),
+        "p90": figure("90th percentile wait", lambda r: r.waits.p90, *minutes),
+        "max": figure("Longest wait", lambda r: r.waits.max, *minutes),
+        "gpu_hours": figure("GPU-hours used", lambda r: r.gpu_hours),
+        "use": figure("Share of running GPUs in use", lambda r: 100 * _use(r), "{:.0f}%"),
+        "node_hours": figure("Elastic node-hours", lambda r: r.elastic_node_hours, "{:,.1f}", 1),
+        "least_hours": figure("Least possible node-hours", lambda r: r.least_node_hours, "{:,.1f}", 1),
+        "elastic": bill("Bill for elastic nodes", lambda r: r.elastic_usd, lambda pool: pool.elastic_node_hours),
+        "least": bill("Least possible elastic bill", lambda r: r.least_usd, lambda pool: pool.elastic_node_hours),
+        "fixed": bill("Bill for fixed nodes", lambda r: fixed_usd(replay, r), lambda pool: pool.fixed_node_hours),
+        "total": bill(
+            "Bill for all nodes",
+            lambda r: r.elastic_usd + fixed_usd(replay, r),
+            lambda pool: pool.fixed_node_hours + pool.elastic_node_hours,
+        ),
+    }
+
+
+def _use(result: Result) -> float:
+    return result.gpu_hours / available if (available := result.available_gpu_hours) else 0
+
+
+def overview(replay: Replay, names: Sequence[str] = ()) -> Table:
+    """All the figures, or those named."""
+    found = figures(replay)
+    chosen = [found[name] for name in names or found]
+    if not replay.before:
+        return Table("Summary", ("Figure", "Value"), [(each.label, *each.texts) for each in chosen])
+    rows = [(each.label, *each.texts, each.change) for each in chosen]
+    return Table("Summary", ("Figure", "Before", "After", "Change"), rows)
+
+
+def size_name(machine_type: str, gpus: int) -> str:
+    return f"{gpus} x {machine_type}" if gpus else machine_type
+
+
+def waits_by_size(replay: Replay) -> Table:
+    sizes = _waits(replay, [(each.type, each.gpus) for each in replay.trace.requests], lambda r: r.waits_by_size)
+    rows = [(size_name(*size), *cells) for size, cells in sorted(sizes.items())]
+    return Table("Waits by size, in minutes", ("Size", *_WAIT_HEADINGS), rows)
+
+
+def waits_by_user(replay: Replay, limit: int) -> Table:
+    """The longest mean wait first."""
+    users = _waits(replay, [each.user for each in replay.trace.requests], lambda r: r.waits_by_user)
+    order = sorted(replay.result.waits_by_user.items(), key=lambda each: -each[1].mean)[:limit]
+    title = "Waits by user, in minutes" + f": the longest {limit} of {len(users):,}" * (len(users) > limit)
+    return Table(title, ("User", *_WAIT_HEADINGS), [(quoted(user), *users[user]) for user, _ in order])
+
+
+def _waits(replay: Replay, keys: list[K], of: Callable[[Result], Mapping[K, Waits]]) -> dict[K, list[str]]:
+    def cells(waits: Waits) -> list[str]:
+        minutes = (waits.mean, waits.median, waits.p90, waits.max)
+        return [f"{waits.started:,}", *(f"{each:,.1f}" if waits.started else "-" for each in minutes)]
+
+    versions = [of(each) for each in replay.results]
+    return {key: [f"{n:,}", *_changes([cells(each[key]) for each in versions])] for key, n in Counter(keys).items()}
+
+
+def _changes(versions: Sequence[Sequence[str]]) -> list[str]:
+    return list(map(before_and_after, zip(*versions, strict=True)))
+
+
+def before_and_after(texts: Iterable[str]) -> str:
+    return " → ".join(dict.fromkeys(texts))
+
+
+def elastic_pools(replay: Replay) -> Table:
+    """The pools that grew."""
+
+    def cells(pool: PoolBill | None) -> list[str]:
+        if pool is None:
+            return ["-"] * 3
+        usd = f"${pool.elastic_usd:,.0f}" if pool.priced else "unknown"
+        return [f"{pool.launches:,}", f"{pool.elastic_node_hours:,.1f}", usd]
+
+    versions = [{f"{pool.region}/{pool.pool}": pool for pool in each.pools} for each in replay.results]
+    grown = sorted({name for pools in versions for name, pool in pools.items() if pool.elastic_node_hours})
+    rows = [(quoted(name), *_changes([cells(pools.get(name)) for pools in versions])) for name in grown]
+    return Table("Elastic nodes by pool", ("Pool", "Launches", "Node-hours", "Bill"), rows)
+
+
+def problems(result: Result) -> list[str]:
+    """The requests that did not finish, the most frequent reason first."""
+    found = result.problems.most_common()
+    lines = [
+        f"{number:,} {_FATES[fate]}" + (f": {quoted(reason, 300)}" if reason and fate is not Fate.WITHDRAWN else "")
+        for (fate, reason), number in found[:_MAX_PROBLEMS]
+    ]
+    rest = sum(number for _, number in found[_MAX_PROBLEMS:])
+    return lines + [f"{rest:,} for other reasons"] * bool(rest)
+
+
+def notes(replay: Replay) -> list[str]:
+    moved = sorted(replay.result.redirected.items())
+    lines = [f"The stack has no {old}, so its {count(n, 'request')} went to {new}." for (old, new), n in moved]
+    return [*lines, *replay.notes]
+
+
+def basis(replay: Replay) -> str:
+    """Says what was replayed, and under what conditions."""
+    trace, users = replay.trace, len({each.user for each in replay.trace.requests})
+    days, hours = replay.seconds / DAY, replay.seconds / HOUR
+    period = f"{days:,.1f} days" if days >= 2 else f"{hours:,.1f} hours"
+    start = f" from {format_utc(replay.options.start)}" if trace.dated else ""
+    text = f"{quoted(trace.name)} has {count(len(trace.requests), 'request')} by {count(users, 'user')}"
+    return f"{text}, replayed over {period}{start}. {_conditions(replay.options)}."
+
+
+def _conditions(options: Options) -> str:
+    parts = [f"A node joins in {options.boot_minutes:g} min"]
+    parts += [f"{options.never_join * 100:g}% never do"] * bool(options.never_join)
+    parts += [f"AWS has {number or 'none'} for {quoted(name)}" for name, number in options.sold_out.items()]
+    parts += [f"a spot node has {options.spot_interruptions:g} interruptions an hour"] * bool(
+        options.spot_interruptions
+    )
+    parts += [f"seed {options.seed}"] * bool(options.never_join or options.spot_interruptions)
+    return "; ".join(parts)
+
+
+def to_json(replay: Replay) -> dict[str, Any]:
+    old = {"revision": plain(replay.label), **_result_json(replay, replay.before)} if replay.before else None
+    return _result_json(replay, replay.result) | ({"against": old} if old else {})
+
+
+def _result_json(replay: Replay, result: Result) -> dict[str, Any]:
+    def waits(of: Waits) -> dict[str, Any]:
+        minutes = {name: round(getattr(of, name), 2) for name in ("mean", "median", "p90", "max")}
+        return {"started": of.started, "waitMinutes": minutes}
+
+    def pool(bill: PoolBill) -> dict[str, Any]:
+        found = {"elasticNodeHours": round(bill.elastic_node_hours, 2), "elasticUsd": round(bill.elastic_usd, 2)}
+        return {"region": bill.region, "pool": bill.pool, "launches": bill.launches, **found, "priced": bill.priced}
+
+    totals = {
+        "hours": replay.seconds / HOUR,
+        "gpuHours": result.gpu_hours,
+        "availableGpuHours": result.available_gpu_hours,
+        "elasticNodeHours": result.elastic_node_hours,
+        "elasticUsd": result.elastic_usd,
+        "leastNodeHours": result.least_node_hours,
+        "leastUsd": result.least_usd,
+        "fixedUsd": fixed_usd(replay, result),
+    }
+    return {
+        "requests": len(result.outcomes),
+        **waits(result.waits),
+        **{name: round(value, 2) for name, value in totals.items()},
+        "users": {name: waits(each) for name, each in result.waits_by_user.items()},
+        "sizes": [{"type": kind, "gpus": gpus, **waits(each)} for (kind, gpus), each in result.waits_by_size.items()],
+        "pools": list(map(pool, result.pools)),
+        "problems": [{"fate": f, "reason": why, "requests": n} for (f, why), n in result.problems.most_common()],
+    }

@@ -1,0 +1,167 @@
+"""`gpufleet simulate`, and the waits in a pull request's report."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from gpufleet.cli.main import app
+from gpufleet.ops.report import waits
+from gpufleet.spec.prices import shipped
+
+STACK = "config:\n  gpufleet:regions:\n    us-east-2:\n      pools:\n        %s\n"
+ONE_NODE = "fixed: {type: h100, size: 1, zone: use2-az1}"
+WITH_BURST = f"{ONE_NODE}\n        burst: {{type: h100, size: {{max: 1}}, zone: use2-az1}}"
+HOSTILE = "[red]<b>@x|`"
+TRACE = f"""time,user,region,type,gpus,hours,used_hours
+0,ann,us-east-2,h100,8,4,3
+3600,{HOSTILE},us-west-2,h100,8,1,
+3600,ann,us-east-2,t4,1,1,
+"""
+PREVIEW = json.dumps(
+    {
+        "steps": [
+            {"op": "same", "urn": (urn := "urn:pulumi:team::p::a:b:C::x"), "newState": {"urn": urn, "type": "a:b:C"}}
+        ]
+    }
+)
+
+
+def gpufleet(*arguments, **options):
+    return CliRunner().invoke(app, list(arguments), catch_exceptions=False, **options)
+
+
+def figures(*arguments):
+    return json.loads(gpufleet("simulate", "team", "--json", *arguments).stdout)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A repository with one node at HEAD, and an elastic pool too in its working tree."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "Pulumi.yaml").write_text("name: gpus\nruntime: python\n")
+    (tmp_path / "Pulumi.team.yaml").write_text(STACK % ONE_NODE)
+    (tmp_path / "Pulumi.broken.yaml").write_text(STACK % "fixed: {type: h100, size: many}")
+    (tmp_path / "team.trace.csv").write_text(TRACE)
+    for command in ("init", "add --all", "-c user.name=test -c user.email=test@example.com commit --message=First"):
+        subprocess.run(["git", *command.split()], check=True, capture_output=True)
+    for name in ("team", "broken", "new"):
+        (tmp_path / f"Pulumi.{name}.yaml").write_text(STACK % WITH_BURST)
+    return tmp_path
+
+
+def test_json_has_the_waits_and_the_bill_at_the_projects_prices(project):
+    (project / "gpufleet-prices.json").write_text('{"date": "2026-01-01", "usd": {"us-east-2": {"p5.48xlarge": 10}}}')
+    found = figures("--boot-minutes", "20")
+    assert (found["requests"], found["started"], found["gpuHours"]) == (3, 2, 32)
+    assert found["waitMinutes"] == pytest.approx({"mean": 10, "median": 10, "p90": 20, "max": 20}, abs=1)
+    assert {user: round(each["waitMinutes"]["max"]) for user, each in found["users"].items()} == {"ann": 0, HOSTILE: 20}
+    assert found["leastNodeHours"] == 1
+    assert 1 + 20 / 60 < found["elasticNodeHours"] < 2
+    assert found["elasticUsd"] == pytest.approx(10 * found["elasticNodeHours"], abs=0.1)
+
+
+def test_the_terminal_shows_names_as_they_are_and_why_a_request_was_refused(project):
+    done = gpufleet("simulate", str(project / "Pulumi.team.yaml"), "team.trace.csv")
+    assert (done.exit_code, done.stderr) == (0, "")
+    assert re.search(rf"^{re.escape(HOSTILE)} +1 +1 +5.0", done.stdout, re.MULTILINE)
+    assert re.search(r"^1 x t4 +1 +0 +- ", done.stdout, re.MULTILINE)
+    assert re.search(r"^Least possible elastic bill +\$55$", done.stdout, re.MULTILINE)
+    assert "1 refused: No 't4' in us-east-2. It has: h100." in done.stdout
+    assert "The stack has no us-west-2, so its 1 request went to us-east-2." in done.stdout
+
+
+def test_each_failure_reaches_the_simulation(project):
+    assert figures("--sold-out", "burst")["waitMinutes"]["max"] == pytest.approx(120, abs=1)
+    assert figures("--sold-out", "burst=1")["waitMinutes"]["max"] == pytest.approx(5, abs=1)
+    lost = figures("--never-join", "1")
+    assert (round(lost["waitMinutes"]["max"]), lost["elasticUsd"] > 0) == (120, True)
+    (project / "Pulumi.team.yaml").write_text(STACK % "spot: {type: h100, spot: true, size: {max: 2}}")
+    first, again, other = (figures("--spot-interruptions", "2", "--seed", seed) for seed in "112")
+    assert "interrupted" in [each["fate"] for each in first["problems"]]
+    assert first == again != other
+
+
+def test_against_compares_both_versions_over_the_same_period(project):
+    (project / "team.trace.csv").write_text(TRACE.replace("8,1,", "8,8,"))
+    found = figures("--against", "HEAD")
+    old = found["against"]
+    assert (round(old["waitMinutes"]["max"]), round(found["waitMinutes"]["max"])) == (120, 5)
+    assert old["fixedUsd"] == found["fixedUsd"] == pytest.approx(11 * shipped().of("us-east-2", "p5.48xlarge"), abs=2)
+    shown = gpufleet("simulate", "team", "--against", "HEAD").stdout
+    assert re.search(r"Longest wait +120.\d min +5.0 min +-115.\d min", shown)
+    assert figures("--against", "HEAD", "--sold-out", "burst")["waitMinutes"] == old["waitMinutes"]
+    assert "does not exist at HEAD" in gpufleet("simulate", "new", "team.trace.csv", "--against", "HEAD").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("new", "Give a trace, or save one as"),
+        ("team absent.csv", "cannot read absent.csv"),
+        ("team Pulumi.yaml", "no header"),
+        ("team --json --html", "only one"),
+        ("team --sold-out brust", "brust cannot be sold out"),
+        ("team --sold-out burst=-1", "--sold-out"),
+        ("team --boot-minutes nan", "--boot-minutes"),
+        ("team --never-join 10", "--never-join"),
+        ("team --start 01/02/2026", "--start"),
+        ("team --against v9", "is not a revision"),
+        ("broken team.trace.csv --against HEAD", "pools.fixed.size: many"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause(project, arguments, cause):
+    done = gpufleet("simulate", *arguments.split())
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert cause in re.sub(r"\x1b\[[0-9;]*m", "", done.stderr)
+
+
+def test_the_page_draws_both_versions_fetches_nothing_and_keeps_text_as_text(project):
+    page = gpufleet("simulate", "team", "--against", "HEAD", "--html").stdout
+    charts = dict(re.findall(r'aria-label="([^:]+): ([^"]+)"', page))
+    assert (charts["GPUs in use, before"], charts["GPUs in use, after"]) == ("at most 8", "at most 16")
+    assert charts["Requests waiting"] == "at most 1"
+    assert re.fullmatch(r"\$0 → \$\d\d", charts["Spend on elastic nodes"])
+    assert not re.search(r"<script|<link|src=|url\(|@import|href=|nan", page)
+    assert (HOSTILE in page, "[red]&lt;b&gt;@x|`" in page) == (False, True)
+
+
+def comment():
+    done = gpufleet("report", "--against", "HEAD", "--markdown", input=PREVIEW)
+    assert (done.exit_code, "#### Cost" in done.stdout) == (0, True)
+    return done.stdout
+
+
+def test_a_pull_requests_comment_says_what_the_change_does_to_waits(project, monkeypatch):
+    text = comment()
+    assert re.search(r"^### .*; the mean wait goes from 60.\d min to 2.5 min$", text, re.MULTILINE)
+    assert "| Requests that did not start | 1 | 1 |  |" in text
+    assert re.search(r"- 8 x h100: the mean wait goes from 60.\d to 2.5 min", text)
+    (project / "Pulumi.team.yaml").write_text(STACK % "t4: {type: t4, size: 1}")
+    assert "requests that never start go from 1 to 2; the mean wait" in comment()
+    monkeypatch.setattr(waits, "MAX_REQUESTS", 2)
+    assert "Only the last 2 of the trace's 3 requests were replayed." in comment()
+
+
+def test_a_bad_or_missing_trace_leaves_the_rest_of_the_comment(project):
+    (project / "team.trace.csv").write_text(TRACE.replace("t4", "@team"))
+    assert "; waits unknown" in comment()
+    assert "- Waits were not simulated. `The trace team.trace.csv cannot be read: line 4, type: @team" in comment()
+    (project / "team.trace.csv").unlink()
+    assert "ait" not in comment()
+
+
+@pytest.mark.tools
+def test_the_shipped_example_runs_anywhere_without_loading_pulumi(tmp_path):
+    program = "import atexit, sys; atexit.register(lambda: print('pulumi' in sys.modules, file=sys.stderr))"
+    command = [sys.executable, "-P", "-c", f"{program}; from gpufleet.cli.main import main; main()"]
+    done = subprocess.run(
+        [*command, "simulate", "prod", "--json"], cwd=tmp_path, env={}, capture_output=True, check=True
+    )
+    found = json.loads(done.stdout)
+    assert (done.stderr, found["started"]) == (b"False\n", found["requests"])
+    assert 0 < found["leastUsd"] < found["elasticUsd"]
