@@ -3,17 +3,23 @@
 import csv
 import sys
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 from rich.table import Table
 
+from ..ops.deployments import Stack
+from ..ops.trace.cells import escape, printable
 from ..spec.config.values import moment
 from .arguments import StackArgument, resolve, warn
-from .report import plain_table, terminal
+from .report import plain_table, refuse, terminal
 
 if TYPE_CHECKING:
     from ..ops.usage.ledger import Total
+    from ..ops.usage.tables import Parse
+
+T = TypeVar("T")
 
 _FIGURES = ("gpu_hours", "cpu_node_hours", "usd", "spot_hours", "unpriced_hours")
 
@@ -24,23 +30,24 @@ def usage(
     until: Annotated[str | None, typer.Option(help="The end of the period, exclusive. Default: now.")] = None,
     by_type: Annotated[bool, typer.Option("--by-type", help="A line for each user and machine type.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_trace: Annotated[
+        bool, typer.Option("--trace", help="Print the period's requests as a trace, for gpufleet simulate.")
+    ] = False,
 ) -> None:
     """Show GPU-hours and cost by user, over all regions. Exits 1, with no figures, if a region cannot be read."""
-    from ..ops.usage import ledger, tables
+    from ..ops.usage import ledger
     from ..spec.config import price_table
 
+    if as_trace and by_type:
+        refuse("--trace lists every request; leave out --by-type.")
     now = datetime.now(UTC)
     start, end = _period(since, until, now)
     resolved = resolve(stack)
-    prices, regions = price_table.load(resolved.project), tables.read(resolved, now.timestamp())
-    for region in regions:
-        if region.error:
-            print(f"error: {region.region}: {region.error}", file=sys.stderr)
-        elif bad := region.unreadable:
-            warn(f"{region.region}: left out {len(bad)} that cannot be read, such as {_printable(bad[0])}")
-    if any(region.error for region in regions):
-        raise typer.Exit(1)
-    uses = (use for region in regions for use in region.uses)
+    if as_trace:
+        _write_trace(resolved, start.timestamp(), end.timestamp())
+        return
+    prices = price_table.load(resolved.project)
+    uses = _read(resolved, partial(ledger.usage_of, now=now.timestamp()))
     lines, everyone = ledger.totals(uses, start.timestamp(), end.timestamp(), prices, by_type)
     if as_csv:
         _write_csv(lines, by_type)
@@ -64,14 +71,27 @@ def _period(since: str | None, until: str | None, now: datetime) -> tuple[dateti
     return start, end
 
 
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+def _read(stack: Stack, parse: "Parse[T]") -> list[T]:
+    from ..ops.usage import tables
+
+    regions = tables.read(stack, parse)
+    for region in regions:
+        if region.error:
+            print(f"error: {region.region}: {region.error}", file=sys.stderr)
+        elif bad := region.unreadable:
+            warn(f"{region.region}: left out {len(bad)} that cannot be read, such as {printable(bad[0])}")
+    if any(region.error for region in regions):
+        raise typer.Exit(1)
+    return [row for region in regions for row in region.rows]
 
 
-def _cell(text: str) -> str:
-    """Escapes a CSV cell. Spreadsheets evaluate text that starts like a formula, and some split at semicolons."""
-    parts = _printable(text).split(";")
-    return ";".join(f"'{part}" if part.lstrip(' "')[:1] in tuple("=+-@") else part for part in parts)
+def _write_trace(stack: Stack, start: float, end: float) -> None:
+    from ..ops.trace import history, writer
+
+    limits = {region: each.config.in_region(region).limits.max_hours for each, region in stack.regions}
+    requests, warnings = history.requests(_read(stack, history.entry_of), start, end, limits)
+    warn(*warnings)
+    sys.stdout.buffer.write(writer.write(requests, start).encode())
 
 
 def _write_csv(lines: list["Total"], by_type: bool) -> None:
@@ -79,7 +99,7 @@ def _write_csv(lines: list["Total"], by_type: bool) -> None:
     writer.writerow(["user", *["type"] * by_type, "reservations", *_FIGURES])
     for line in lines:
         figures = (f"{getattr(line, name):.2f}" for name in _FIGURES)
-        writer.writerow([_cell(line.user), *[_cell(line.machine)] * by_type, line.reservations, *figures])
+        writer.writerow([escape(line.user), *[escape(line.machine)] * by_type, line.reservations, *figures])
 
 
 def _table(lines: list["Total"], everyone: "Total", by_type: bool) -> Table:
@@ -88,7 +108,7 @@ def _table(lines: list["Total"], everyone: "Total", by_type: bool) -> Table:
         cost = f"{'up to ' * bool(line.spot_hours)}${line.usd:,.2f}"
         if line.unpriced_hours:
             cost = f"{cost} + unknown" if line.usd else "unknown"
-        user = "(all)" if line is everyone else _printable(line.user)
+        user = "(all)" if line is everyone else printable(line.user)
         hours = (f"{line.gpu_hours:,.1f}", f"{line.cpu_node_hours:,.1f}")
-        table.add_row(user, *[_printable(line.machine)] * by_type, str(line.reservations), *hours, cost)
+        table.add_row(user, *[printable(line.machine)] * by_type, str(line.reservations), *hours, cost)
     return table

@@ -1,6 +1,6 @@
 """Adds up the reservations of a period by user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ...lambdas.clients.dynamo import Item, decode
@@ -65,17 +65,20 @@ def usage_of(item: Item, region: str, now: float) -> Usage | None:
         row = {name: decode(value) for name, value in item.items()}
         if not row.get("launched_at"):
             return None
-        ends = [_time(row[name]) for name in _END_ATTRIBUTES if row.get(name)]
-        end = now if row["status"] == "active" else ends[0] if ends else _time(row["expires_at"])
+        end = now if row["status"] == "active" else ended_at(row) or time_of(row["expires_at"])
         machine, count = str(row["gpu_type"]).lower(), int(row.get("gpu_count") or 0)
         instance = row.get("instance_type") if row.get("instance_type") in tuple(catalogue.INSTANCES) else None
-        start, spot = _time(row["launched_at"]), bool(row.get("on_spot"))
+        start, spot = time_of(row["launched_at"]), bool(row.get("on_spot"))
         return Usage(str(row["user_id"]), region, machine, max(0, count), instance, spot, start, min(end, now))
     except (KeyError, OverflowError, TypeError) as error:
         raise ValueError(repr(error)) from error
 
 
-def _time(value: object) -> float:
+def ended_at(row: Mapping[str, object]) -> float | None:
+    return next((time_of(row[name]) for name in _END_ATTRIBUTES if row.get(name)), None)
+
+
+def time_of(value: object) -> float:
     return float(value) if isinstance(value, int | float) else epoch(str(value))
 
 
