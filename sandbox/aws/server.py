@@ -27,6 +27,7 @@ from .functions import Functions
 from .groups import Groups
 from .iam_propagation import IamPropagation
 from .image_builder import ImageBuilder
+from .instance_status import InstanceStatus
 from .launch_templates import LaunchTemplates
 from .launches import Launches
 from .limits import Limits
@@ -87,6 +88,7 @@ class AwsServer:
             FileSystems(),
             Amis(),
             Ebs(volumes),
+            InstanceStatus(),
             LaunchTemplates(),
             Preflight(),
             quotas,
