@@ -32,7 +32,7 @@ class Job:
 @dataclass
 class Host:
     gpus: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By UUID: `index`, `name`, and when it was last `freed`."""
+    """By UUID: `index`, `name`, its `fault` if it has one, and when it was last `freed`."""
     jobs: dict[str, Job] = field(default_factory=dict)
     """By key, in order of arrival."""
     platforms: dict[str, float] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class Host:
         self.platforms |= other.platforms
         for key, job in other.jobs.items():
             # If both have a job with this key, the second keeps its GPUs until its lease expires.
-            self.jobs[f"{key}-{job.sees[0]}" if key in self.jobs else key] = job
+            self.jobs[f"{key}-{min(job.holds or job.sees, default='')}" if key in self.jobs else key] = job
         self.jobs = dict(sorted(self.jobs.items(), key=lambda entry: entry[1].since))
 
     def expire(self, now: float) -> None:
@@ -73,7 +73,12 @@ class Host:
         # A waiter's entry lasts 1.5 times its timeout, so that most of its polls need no write.
         changed = not job or job.until < now + rules.waiter_seconds or job.count != request.count
         job = job or self._enqueue(request, now)
-        job.count, job.sees, job.until = request.count, request.uuids, now + rules.waiter_seconds * 1.5
+        sound = [gpu.uuid for gpu in request.gpus if not gpu.fault]
+        changed |= job.sees != sound
+        for gpu in request.gpus:
+            self.gpus[gpu.uuid].pop("fault", None)
+            self.gpus[gpu.uuid] |= {"fault": gpu.fault} if gpu.fault else {}
+        job.count, job.sees, job.until = request.count, sound, now + rules.waiter_seconds * 1.5
         offered = self._available_to(job, request, rules, now)
         if len(offered) < job.count:
             return [], changed

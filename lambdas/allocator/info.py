@@ -25,7 +25,8 @@ def as_text(description: dict[str, Any]) -> str:
         lines.append(f"{names}: {free} of {len(host['gpus'])} GPUs not leased, {len(host['waiting'])} waiting")
         for gpu in host["gpus"]:
             holder = _job_line(gpu["job"]) if gpu["job"] else "not leased"
-            lines.append(f"  GPU {gpu['index']} {gpu['uuid']}: {holder}")
+            fault = f", faulty: {_sanitize(gpu['fault'])}" if "fault" in gpu else ""
+            lines.append(f"  GPU {gpu['index']} {gpu['uuid']}: {holder}{fault}")
         lines += [f"  {place}. waits: {_job_line(job)}" for place, job in enumerate(host["waiting"], 1)]
     platform = description["platform"]
     return "\n".join(lines) or f"No host{f' of platform {_sanitize(platform)}' if platform else ''} has asked for GPUs."
@@ -35,6 +36,7 @@ def _host(host: Host, now: float) -> dict[str, Any]:
     holders = {uuid: _job(job, now) for job in host.jobs.values() for uuid in job.holds}
     gpus = [
         {"index": gpu.get("index", 0), "uuid": uuid, "name": gpu.get("name", ""), "job": holders.get(uuid)}
+        | ({"fault": gpu["fault"]} if "fault" in gpu else {})
         for uuid, gpu in host.gpus.items()
     ]
     return {

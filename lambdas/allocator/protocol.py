@@ -1,9 +1,10 @@
-"""Parses the requests that CI scripts send. Fields that the allocator does not use are ignored."""
+"""Parses the requests that CI scripts send. Other fields are ignored, unless they show that a GPU is faulty."""
 
 import hashlib
 import json
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,12 @@ MAX_GPUS = 64
 NO_GPUS = "-1"
 _MAX_TEXT_LENGTH = 256
 # What nvidia-smi prints for a value that a GPU does not report.
-_UNREPORTED = re.compile(r"\[?(n/a|not supported|unknown error|insufficient permissions|nan)\]?", re.IGNORECASE)
+_UNREPORTED = re.compile(
+    r"\[?(n/a|nan|not (supported|applicable)|insufficient permissions|function not found|[^]]*deprecated[^]]*)\]?",
+    re.IGNORECASE,
+)
+# It prints every other error of the driver in brackets too, which a script may have removed, or as ERR! in its table.
+_ERROR = re.compile(r"\[.*\]|err!|unknown error|gpu requires reset|gpu is lost", re.IGNORECASE)
 
 
 class ApiError(Exception):
@@ -31,6 +37,8 @@ class Gpu:
     name: str
     used_mib: float
     percent: float
+    fault: str = ""
+    """The reading that shows it to be unsound, if any. It may then have no `uuid`."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,8 @@ class Request:
     gpus: tuple[Gpu, ...]
     count: int = 0
     lease_seconds: int | None = None
+    faults: tuple[str, ...] = ()
+    """Describes each unsound GPU, including those that are not in `gpus` because nothing identifies them."""
 
     @property
     def key(self) -> str:
@@ -84,6 +94,18 @@ class _Fields:
             raise self.invalid(name, f"a whole number from {minimum} to {maximum}")
         return int(value)
 
+    def fault(self) -> str:
+        """Returns the first reading of a GPU that is an error. One that is not known to be harmless counts."""
+        for name, value in self._values.items():
+            text = value.strip() if isinstance(value, str) else ""
+            if _UNREPORTED.fullmatch(text):
+                failed = name == "uuid"
+            else:
+                failed = bool(_ERROR.fullmatch(text)) or (name == "recoveryAction" and text.lower() not in ("", "none"))
+            if failed:
+                return f"{name[:30]} reads {text[:40]}"
+        return ""
+
     def metric(self, name: str) -> float:
         """Parses a value from nvidia-smi, given as a number or as printed. An unreported value counts as 0."""
         text = str(self[name]).strip()
@@ -113,7 +135,8 @@ def parse(body: bytes, allocating: bool) -> Request:
     if "timestamp" in job:
         job.metric("timestamp")
     seconds = job.integer("leaseSeconds", 1, MAX_LEASE_MINUTES * 60) if "leaseSeconds" in job else None
-    return Request(place, job_id, test, gpus, count, seconds)
+    faults = tuple(f"GPU {gpu.index} is not used: {gpu.fault}" for gpu in gpus if gpu.fault)
+    return Request(place, job_id, test, tuple(gpu for gpu in gpus if gpu.uuid), count, seconds, faults)
 
 
 def _inventory(top: _Fields) -> tuple[Gpu, ...]:
@@ -122,16 +145,36 @@ def _inventory(top: _Fields) -> tuple[Gpu, ...]:
     gpus: list[Gpu] = []
     for place, value in enumerate(top["gpu"]):
         fields = _Fields(value, f"gpu[{place}]")
-        index, uuid = fields.integer("index", 0, 1023, quoted=True), fields.text("uuid", 1)
-        if not re.fullmatch(r"[\w./:-]{1,80}", uuid, re.ASCII) or _UNREPORTED.fullmatch(uuid):
-            raise fields.invalid("uuid", "a GPU's UUID, as nvidia-smi prints it")
-        name = fields.text("name") if "name" in fields else ""
-        gpu = Gpu(index, uuid, name, fields.metric("memUsed"), fields.metric("util") if "util" in fields else 0)
-        for unique in ("index", "uuid"):
-            if any(getattr(other, unique) == getattr(gpu, unique) for other in gpus):
+        gpu = _gpu(fields, place)
+        for unique in ("index", "uuid") if gpu.uuid else ():
+            if any(other.uuid and getattr(other, unique) == getattr(gpu, unique) for other in gpus):
                 raise ApiError(400, f"repeats {_describe(fields[unique])}", f"gpu[{place}].{unique}")
         gpus.append(gpu)
     return tuple(sorted(gpus, key=lambda gpu: gpu.index))
+
+
+def _gpu(fields: _Fields, place: int) -> Gpu:
+    if not (fault := fields.fault()):
+        index, uuid = _index(fields), _uuid(fields)
+        name = fields.text("name") if "name" in fields else ""
+        return Gpu(index, uuid, name, fields.metric("memUsed"), fields.metric("util") if "util" in fields else 0)
+    # Nothing that a faulty GPU reports may fail the request, which is also for the host's other GPUs.
+    index, uuid = place, ""
+    with suppress(ApiError):
+        index = _index(fields)
+        uuid = _uuid(fields)
+    return Gpu(index, uuid, "", 0, 0, fault)
+
+
+def _index(fields: _Fields) -> int:
+    return fields.integer("index", 0, 1023, quoted=True)
+
+
+def _uuid(fields: _Fields) -> str:
+    uuid = fields.text("uuid", 1)
+    if not re.fullmatch(r"[\w./:-]{1,80}", uuid, re.ASCII) or _UNREPORTED.fullmatch(uuid):
+        raise fields.invalid("uuid", "a GPU's UUID, as nvidia-smi prints it")
+    return uuid
 
 
 def _describe(value: object) -> str:

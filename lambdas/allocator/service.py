@@ -44,7 +44,7 @@ class Allocator:
             return ids
 
         try:
-            return self._retry_on_conflict(change)
+            return self._retry_on_conflict(change) if request.gpus else []
         except (WriteConflict, QueueFull):
             return []
 

@@ -67,8 +67,9 @@ class Web:
         if route == "info":
             return self._info({name: values[-1].strip() for name, values in parse_qs(call.query).items()})
         act = {"get": self.allocator.get, "release": self.allocator.release, "renew": self.allocator.renew}[route]
-        ids = act(parse(call.body, allocating=route == "get"), call.address)
-        return {"gpuIds": ",".join(map(str, ids)) or NO_GPUS}
+        request = parse(call.body, allocating=route == "get")
+        answer = {"gpuIds": ",".join(map(str, act(request, call.address))) or NO_GPUS}
+        return answer | ({"warning": "; ".join(request.faults)} if request.faults and route == "get" else {})
 
     def _info(self, query: dict[str, str]) -> object:
         plain = query.get("plain", "false").lower()

@@ -20,7 +20,7 @@ from gpufleet.spec.allocator import Rules
 
 SECRET = "k" * 32
 ACTION = Path(__file__).parents[3] / "examples/ci/.github/actions/allocate-gpus"
-ROW = "{0}, GPU-a-{0}, 0, {1}, 81000, 81559, 580.65.06, [N/A], Disabled, [Not Supported], 30, NVIDIA H100"
+ROW = "{0}, GPU-a-{0}, 0, {1}, 81000, 81559, 580.65.06, [N/A], Disabled, [Not Supported], 30, P0, None, NVIDIA H100"
 
 
 @contextmanager
@@ -140,6 +140,20 @@ def test_two_jobs_of_one_matrix_take_turns(runner):
         assert runner.run("one", "release") == ("Released 1,2.\n", 0)
         assert second.wait(60) == 0
     assert [runner.variables(name)["CUDA_VISIBLE_DEVICES"] for name in ("one", "two")] == ["-1", "1"]
+
+
+@pytest.mark.tools
+def test_beside_a_faulty_or_lost_gpu_a_job_gets_its_own_by_uuid_even_on_an_older_driver(runner):
+    rows = [ROW.format(index, 4).replace(", None", "") for index in range(3)]
+    older = 'case "$1" in *gpu_recovery_action*) echo "not a valid field to query."; exit 2;; esac'
+    runner.nvidia_smi(f"{older}\necho '{rows[0].replace('P0', '[GPU requires reset]')}'; echo '{rows[1]}'")
+    warning = "::warning::GPU 0 is not used: pstate reads [GPU requires reset]"
+    assert runner.run("one", count="1") == (f"{warning}\nCUDA_VISIBLE_DEVICES=GPU-a-1\n", 0)
+
+    lost = "Unable to determine the device handle for GPU0: 0000:01:00.0: Unknown Error"
+    runner.nvidia_smi(f"{older}\necho '{lost}'; echo '{rows[1]}'; echo '{rows[2]}'; exit 15")
+    assert runner.run("two", count="1") == ("CUDA_VISIBLE_DEVICES=GPU-a-2\n", 0)
+    assert (runner.folder / "two.output").read_text() == "gpu-ids=2\n"
 
 
 def until(check):

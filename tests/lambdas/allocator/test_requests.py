@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -35,7 +36,7 @@ FAULTS = {
     "gpu": [MISSING, [], {}, [{}] * 65],
     "gpu[1]": [3],
     "gpu[1].index": [MISSING, 0, -1, "one"],
-    "gpu[1].uuid": [MISSING, "", "GPU-a-0", "[N/A]", "N/A", "a\nb"],
+    "gpu[1].uuid": [MISSING, "", "GPU-a-0", "a\nb"],
     "gpu[7].memUsed": [MISSING, "lots", -1, True, float("inf"), "1e999"],
     "gpu[2].util": [[]],
 }
@@ -67,6 +68,44 @@ def test_metrics_are_read_as_scripts_send_them(service):
         gpu |= {"memUsed": used, "index": str(gpu["index"]), "util": "0 %"}
     body["gpu"].reverse()
     assert service.ids("//get/", b"\xef\xbb\xbf" + json.dumps(body, indent=2).encode()) == "3,4,5,6"
+
+
+def test_a_gpu_with_an_error_in_any_field_is_given_to_nobody_and_stops_no_other(service):
+    errors = itertools.cycle(["[GPU requires reset]", "[Unknown Error]", "ERR!", "GPU is lost", "[Some new error]"])
+    cases = [*zip(service.body(0, 1)["gpu"][0], errors, strict=False), ("uuid", "N/A"), ("recoveryAction", "Reset")]
+    for job, (field, reading) in enumerate(cases):
+        body = service.body(job, 1, host=f"h{job}", gpus=range(2))
+        body["gpu"][0][field] = reading
+        assert service.send("/get", body) == (
+            200,
+            {"gpuIds": "1", "warning": f"GPU 0 is not used: {field} reads {reading}"},
+        )
+        assert service.send("/get", altered(body, "job.test", "next"))[1]["gpuIds"] == "-1"
+    assert "GPU 0 GPU-h2-0: not leased, faulty: memUsed reads ERR!" in service.send("/info?plain=true")[1]
+
+
+def test_readings_that_a_sound_gpu_lacks_are_no_fault(service):
+    body = service.body(1, 1, gpus=range(1))
+    body["gpu"][0] |= {"util": "[N/A]", "memUsed": "[Insufficient Permissions]", "temperature": "[Not Supported]"}
+    body["gpu"][0] |= {"displayMode": "[Requested functionality has been deprecated]", "recoveryAction": "None"}
+    assert service.ids("/get", body) == "0"
+
+
+def test_a_job_that_needs_a_faulty_gpu_waits_for_its_reset_and_blocks_nobody(service):
+    def get(job, count, **broken):
+        body = service.body(job, count, gpus=range(2))
+        body["gpu"][1] |= broken
+        return service.send("/get", body)[1]["gpuIds"]
+
+    assert [get(1, 2, pstate="ERR!"), get(2, 1, pstate="ERR!"), service.release(2), get(1, 2)] == [
+        "-1",
+        "0",
+        "0",
+        "0,1",
+    ]
+    assert "faulty" not in service.send("/info?plain=true")[1]
+    lost = altered(service.body(3, 1, gpus=range(1)), "gpu[0].uuid", "[GPU is lost]")
+    assert service.send("/get", lost)[1]["gpuIds"] == "-1"
 
 
 def test_a_body_may_come_in_chunks(service):

@@ -31,8 +31,11 @@ COLUMNS = {
     "displayActive": "display_active",
     "displayMode": "display_mode",
     "temperature": "temperature.gpu",
+    "pstate": "pstate",
+    "recoveryAction": "gpu_recovery_action",
     "name": "name",
 }
+INVALID_ARGUMENT = 2
 # Both in polls, which are 5 s apart: the lease is ten minutes, and is renewed every minute.
 LEASE, RENEWAL = 120, 12
 MAX_FAILURES = 60
@@ -50,16 +53,19 @@ def setting(name: str) -> str:
     return os.environ[name].strip()
 
 
-def inventory() -> list[dict[str, Any]]:
-    command = ["nvidia-smi", f"--query-gpu={','.join(COLUMNS.values())}", "--format=csv,noheader,nounits"]
+def inventory(columns: dict[str, str] = COLUMNS) -> list[dict[str, Any]]:
+    """Returns the GPUs that nvidia-smi lists, even if it fails because it has lost another."""
+    command = ["nvidia-smi", f"--query-gpu={','.join(columns.values())}", "--format=csv,noheader,nounits"]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ActionError(f"nvidia-smi did not run: {error}") from None
-    rows = [line.split(", ", len(COLUMNS) - 1) for line in done.stdout.splitlines() if re.match(r"\d+, ", line)]
-    if done.returncode or not rows:
+    if done.returncode == INVALID_ARGUMENT and "recoveryAction" in columns:  # An older driver.
+        return inventory({name: field for name, field in columns.items() if name != "recoveryAction"})
+    rows = [line.split(", ", len(columns) - 1) for line in done.stdout.splitlines() if re.match(r"\d+, ", line)]
+    if not rows:
         raise ActionError(f"nvidia-smi lists no GPUs: {' '.join((done.stdout + done.stderr).split())}")
-    return [{name: int(cell) if cell.isdigit() else cell for name, cell in zip(COLUMNS, row)} for row in rows]  # noqa: B905
+    return [{name: int(cell) if cell.isdigit() else cell for name, cell in zip(columns, row)} for row in rows]  # noqa: B905
 
 
 def inventory_if_any() -> list[dict[str, Any]]:
@@ -80,7 +86,7 @@ def is_worker(pid: int) -> bool:
 
 class Client:
     def __init__(self, poll_seconds: float) -> None:
-        self.poll_seconds = poll_seconds
+        self.poll_seconds, self.warning = poll_seconds, ""
         self.url = setting("ALLOCATOR_URL").rstrip("/")
         if not re.fullmatch(r"https?://[!-~]+", self.url):
             raise ActionError("the url must start with http:// or https://, and have no spaces")
@@ -97,7 +103,8 @@ class Client:
         request = urllib.request.Request(f"{self.url}/{path}", body, {"Content-Type": "application/json"})
         try:
             with urllib.request.urlopen(request, timeout=30) as response:
-                ids = json.load(response)["gpuIds"]
+                answer = json.load(response)
+            ids = answer["gpuIds"]
         except urllib.error.HTTPError as error:
             if error.code < 500 and error.code not in (408, 429):
                 reason = " ".join(error.read(500).decode(errors="replace").split())
@@ -109,14 +116,23 @@ class Client:
             ids = None
         if not isinstance(ids, str) or not re.fullmatch(r"-1|[0-9]+(,[0-9]+)*", ids):
             raise ActionError("the url does not answer as an allocator does")
+        warning = " ".join(str(answer.get("warning", "")).split())
+        if warning and warning != self.warning:
+            print(f"::warning::{warning}", flush=True)
+        self.warning = warning
         return ids
 
-    def get(self, count: int) -> str:
+    def get(self, count: int) -> tuple[str, str]:
+        """Returns the GPUs' indexes, and the value for CUDA_VISIBLE_DEVICES."""
         failures, announced = 0, False
         while failures < MAX_FAILURES:
-            ids = self.call("get", inventory(), count=count, exclusive=True, timestamp=int(time.time() * 1000))
+            gpus = inventory()
+            ids = self.call("get", gpus, count=count, exclusive=True, timestamp=int(time.time() * 1000))
             if ids and ids != NONE:
-                return ids
+                # CUDA may skip a faulty or lost GPU, and then numbers the later ones differently.
+                uuids = {str(gpu["index"]): gpu["uuid"] for gpu in gpus}
+                shifted = self.warning or list(uuids) != [str(index) for index in range(len(gpus))]
+                return ids, ",".join(uuids.get(each, each) for each in ids.split(",")) if shifted else ids
             if ids and not announced:
                 print(f"Waiting for {count} of this host's GPUs.", flush=True)
                 announced = True
@@ -154,7 +170,7 @@ def get(client: Client) -> None:
     worker = os.getppid() if is_worker(os.getppid()) else 0
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        ids = client.get(int(count))
+        ids, devices = client.get(int(count))
     except KeyboardInterrupt:
         client.release(tries=1)
         raise ActionError("cancelled while waiting") from None
@@ -162,9 +178,9 @@ def get(client: Client) -> None:
     quiet = subprocess.DEVNULL
     subprocess.Popen(keeper, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
     # Without CUDA_DEVICE_ORDER, CUDA numbers the GPUs by speed, unlike nvidia-smi.
-    append("GITHUB_ENV", "CUDA_DEVICE_ORDER=PCI_BUS_ID", f"CUDA_VISIBLE_DEVICES={ids}")
+    append("GITHUB_ENV", "CUDA_DEVICE_ORDER=PCI_BUS_ID", f"CUDA_VISIBLE_DEVICES={devices}")
     append("GITHUB_OUTPUT", f"gpu-ids={ids}")
-    print(f"CUDA_VISIBLE_DEVICES={ids}")
+    print(f"CUDA_VISIBLE_DEVICES={devices}")
 
 
 def release(client: Client) -> None:
