@@ -49,7 +49,7 @@ class Plan:
 def admit(snapshot: Snapshot, capacity: Capacity, estimate: bool = True) -> Plan:
     """Plans starts, oldest request first and verify's last, and subtracts them from `capacity` in place.
 
-    Without `estimate`, the waits get no position and no minutes, which are only for display.
+    Without `estimate`, the waits get no position and no minutes.
     """
     plan, suitable, costs = Plan(), _SuitableNodes(capacity), NodeCosts(snapshot, capacity)
     cap = snapshot.settings.limits.max_gpus_per_user

@@ -2,8 +2,10 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 
-from ..pods.objects import Pod
+from ...spec.settings import Settings
+from ..pods.objects import Node, Pod
 from ..pods.template import warm_revision
 from ..times import HOUR, MINUTE
 from .capacity import Capacity, NodeCapacity
@@ -14,7 +16,11 @@ from .timeouts import POD_SCHEDULING_TIMEOUT, POD_START_TIMEOUT
 MAX_AGE = 12 * HOUR
 
 
-def removals(snapshot: Snapshot, capacity: Capacity) -> list[Pod]:
+Revision = Callable[[str, Node, float | None, Settings], str | None]
+
+
+def removals(snapshot: Snapshot, capacity: Capacity, revision: Revision = warm_revision) -> list[Pod]:
+    """`revision` gives the revision that a new warm pod would have."""
     owners = snapshot.owners()
     allowed = _allowed_hosts(snapshot, capacity)
     eligible = {pod.name: host for hosts in allowed.values() for host in hosts for pod in host.warm}
@@ -27,7 +33,7 @@ def removals(snapshot: Snapshot, capacity: Capacity) -> list[Pod]:
                 removed.append(pod)
 
     for gpu_type, pods in by_type.items():
-        outdated = {pod.name for pod in pods if _outdated(pod, eligible[pod.name], snapshot)}
+        outdated = {pod.name for pod in pods if _outdated(pod, eligible[pod.name], snapshot, revision)}
         pods.sort(key=lambda pod: (not pod.ready, pod.name in outdated, -pod.created_at, pod.name))
         target = snapshot.settings.warm_pool.get(gpu_type, 0)
         kept = pods[:target]
@@ -60,19 +66,17 @@ def _allowed_hosts(snapshot: Snapshot, capacity: Capacity) -> dict[str, list[Nod
     """
     costs = NodeCosts(snapshot, capacity)
 
-    def tier(host: NodeCapacity) -> tuple[bool, bool, bool]:
+    def rank(host: NodeCapacity) -> tuple[tuple[bool, bool, bool], bool, float, int]:
         elastic = costs.is_elastic(host)
-        return host.profiling, elastic, elastic and costs.busy_until(host) <= snapshot.now
-
-    def rank(host: NodeCapacity) -> tuple[float, ...]:
-        busy_until = costs.busy_until(host) if costs.is_elastic(host) else 0
-        return *tier(host), host.usable_until is not None, -busy_until, host.empty
+        busy_for = costs.busy_until(host) - snapshot.now if elastic else 0
+        tier = host.profiling, elastic, elastic and not busy_for
+        return tier, host.usable_until is not None, -busy_for, host.empty
 
     allowed = {}
     for gpu_type in snapshot.settings.warm_pool:
         hosts = [host for host in capacity.get(gpu_type, ()) if host.free and not host.spot and host.held_for is None]
         hosts.sort(key=rank)
-        allowed[gpu_type] = [host for host in hosts if not costs.is_elastic(host) or tier(host) == tier(hosts[0])]
+        allowed[gpu_type] = [host for host in hosts if not costs.is_elastic(host) or rank(host)[0] == rank(hosts[0])[0]]
     return allowed
 
 
@@ -85,6 +89,6 @@ def _stuck(pod: Pod, now: float) -> bool:
     return not pod.ready and now - pod.created_at > (POD_START_TIMEOUT if pod.scheduled else POD_SCHEDULING_TIMEOUT)
 
 
-def _outdated(pod: Pod, host: NodeCapacity, snapshot: Snapshot) -> bool:
-    revision = warm_revision(pod.gpu_type or "", host.node, host.usable_until, snapshot.settings)
-    return pod.revision != revision or snapshot.now - pod.created_at > MAX_AGE
+def _outdated(pod: Pod, host: NodeCapacity, snapshot: Snapshot, revision: Revision) -> bool:
+    current = revision(pod.gpu_type or "", host.node, host.usable_until, snapshot.settings)
+    return pod.revision != current or snapshot.now - pod.created_at > MAX_AGE

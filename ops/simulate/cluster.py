@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ...lambdas.pods.objects import INSTANCE_TYPE_LABEL, Node, Pod
-from ...lambdas.pods.template import warm_revision
 from ...lambdas.reservations.record import Reservation
 from ...lambdas.reservations.request import units_of
 from ...lambdas.scheduling.capacity import Capacity, NodeCapacity, capacity
@@ -70,7 +69,7 @@ class Cluster:
             node=host.node.name,
             scheduled=True,
             instance_type=host.node.instance_type,
-            revision=None if owner else warm_revision(gpu_type, host.node, host.usable_until, self._settings),
+            revision=None,
             usable_until=host.usable_until,
             desired="",
             requests={resource: owner.units if owner else 1} if resource else {},

@@ -4,7 +4,6 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 
 from ...lambdas.times import DAY
-from ...spec import catalogue
 from ...spec.config.models import FleetConfig
 from ...spec.config.region_settings import region_settings
 from ...spec.prices import Prices, shipped
@@ -27,9 +26,8 @@ def simulate(
 
 
 def settings_of(config: FleetConfig, prices: Prices) -> list[Settings]:
-    images = dict.fromkeys((catalogue.X86_64, catalogue.ARM64), "")
     return [
-        region_settings(config, name, prices, dev_images=images, agent_images=images)
+        region_settings(config, name, prices)
         for name in sorted(config.regions, key=lambda name: (name != config.primary, name))
     ]
 

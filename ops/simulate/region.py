@@ -219,7 +219,8 @@ class Region:
         if self._skip and not self._waiting and self.now < min(self._scaling_due, self._warm_due):
             return
         remaining = self._capacity(snapshot)
-        plan = admit(snapshot, remaining)
+        # Scaling reads the estimated waits of groups. The others are only for display.
+        plan = admit(snapshot, remaining, estimate=not self._skip or any(len(job.rows) > 1 for job in self._waiting))
         for placements in plan.starts:
             self._run(placements)
         if plan.waits or plan.refusals or self.now >= self._scaling_due or not self._skip:
@@ -317,10 +318,12 @@ class Region:
         self._warm_due = NEVER
         if not self.settings.warm_pool:
             return
-        removed = warm.removals(snapshot, keep_holds(self._capacity(snapshot), remaining))
+        current = keep_holds(self._capacity(snapshot), remaining)
+        # No image or setting changes during a simulation, so its pods need no revision.
+        removed = warm.removals(snapshot, current, lambda *_: None)
         for pod in removed:
             self._cluster.delete(pod.name)
-        current = keep_holds(self._capacity(snapshot), remaining)
+        current = keep_holds(self._capacity(snapshot), remaining) if removed else current
         added = [self._cluster.create(host, name, self.now) for name, host in warm.additions(snapshot, current)]
         oldest = min((pod.created_at for pod in self._cluster.pods.values() if pod.warm), default=NEVER)
         self._warm_due = self.now if removed or added or self._waiting else oldest + warm.MAX_AGE
