@@ -1,15 +1,19 @@
 """Warns, then ends, reservations that are idle while others wait. Missing data counts as busy."""
 
 import logging
+import math
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 
 from ...spec.podstate import ACTIVITY_EVENT, ACTIVITY_EVERY_SECONDS, EndReason
+from ..clients.outages import Unavailable
 from ..monitoring import prometheus
 from ..pods import agent_log
 from ..reservations.record import Reservation, Status
+from ..reservations.request import units_of
+from ..reservations.store import SHORT_ID
 from ..scheduling import lifecycle, reclaim
 from ..scheduling.admission import Group, Wait
 from ..scheduling.snapshot import Snapshot
@@ -20,6 +24,8 @@ from .reconcile_pass import ReconcilePass, describe_action
 # Just under the schedule's minute, so that every scheduled pass checks.
 _CHECK_INTERVAL = 50
 _MAX_REPORT_AGE = ACTIVITY_EVERY_SECONDS + MINUTE
+# The logs that a check reads when nothing has changed.
+_ROUTINE_READS = 8
 _log = logging.getLogger(__name__)
 
 
@@ -27,29 +33,47 @@ def reclaim_idle(run: ReconcilePass, waits: list[Wait], provisioning: Collection
     """`provisioning` holds the requests that a new node will serve. Makes no remote call if nobody is waiting."""
     snapshot = run.snapshot
     minutes = snapshot.settings.monitoring.idle_minutes
-    served_soon = () if snapshot.persisted.failed_launches else provisioning
-    firsts = (wait.group[0] for wait in waits if wait.needs_capacity)
-    waiting = {row.reservation_id for row in firsts if not row.verify_run}.difference(served_soon)
+    waiting = _unserved(snapshot, waits, provisioning) if minutes else set()
     active = snapshot.groups_in(Status.ACTIVE)
     chosen: list[Group] = []
-    if minutes and waiting:
+    verified: dict[str, bool] = {}
+
+    def check() -> None:
+        snapshot.persisted.idleness_read_at = snapshot.now
+        chosen.extend(_choose(run, active, waiting, (minutes or 0) * MINUTE, verified))
+
+    if waiting:
         if snapshot.now - snapshot.persisted.idleness_read_at < _CHECK_INTERVAL:
             return
-        snapshot.persisted.idleness_read_at = snapshot.now
-        run.attempt("check for idle reservations", lambda: chosen.extend(_choose(run, active, waiting, minutes)))
-    cancelled = [group for group in active if group not in chosen and any(row.reclaim_at for row in group)]
+        run.attempt("check for idle reservations", check)
+        if snapshot.persisted.idleness_read_at != snapshot.now:  # There was no time, so the warnings stand.
+            return
+    ids = {group[0].reservation_id for group in chosen}
+    cancelled = [group for group in active if group[0].reservation_id not in ids and any(r.reclaim_at for r in group)]
     run.attempt_each(
         describe_action("keep"),
         lambda group: run.save([(row, replace(row, reclaim_at=None)) for row in group]),
         cancelled,
     )
-    run.attempt_each(describe_action("reclaim"), partial(_reclaim, run), chosen)
-    if cancelled or chosen:
-        running.sync(run)
+    run.attempt_each(describe_action("reclaim"), partial(_reclaim, run, verified), chosen)
+    changed = [group for group in (*cancelled, *chosen) if snapshot.rows[group[0].reservation_id] is not group[0]]
+    running.sync(run, {group[0].reservation_id for group in changed})
 
 
-def _choose(run: ReconcilePass, active: list[Group], waiting: set[str], minutes: int) -> list[Group]:
-    snapshot, seconds = run.snapshot, minutes * MINUTE
+def _unserved(snapshot: Snapshot, waits: list[Wait], provisioning: Collection[str]) -> set[str]:
+    """Returns the requests that no new node will serve. A pool that could not be read may be launching one."""
+    served_soon = () if snapshot.persisted.failed_launches else provisioning
+    elastic = (pool for pool in snapshot.settings.pools if pool.min_size < pool.max_size)
+    unknown = {gpu_type for pool in elastic if pool.name not in snapshot.groups for gpu_type in units_of(pool)}
+    firsts = (wait.group[0] for wait in waits if wait.needs_capacity)
+    return {row.reservation_id for row in firsts if not (row.verify_run or row.gpu_type in unknown)} - {*served_soon}
+
+
+def _choose(
+    run: ReconcilePass, active: list[Group], waiting: set[str], seconds: int, verified: dict[str, bool]
+) -> list[Group]:
+    """Fills `verified` with whether SSH is idle, for each group whose agents it has heard."""
+    snapshot = run.snapshot
     groups = [group for group in active if all(_reclaimable(row, snapshot, seconds) for row in group)]
     if not groups:
         return []
@@ -59,8 +83,38 @@ def _choose(run: ReconcilePass, active: list[Group], waiting: set[str], minutes:
         _log.warning("No reservation counts as idle, because the Prometheus query failed: %s", error)
         return []
     groups = [group for group in groups if all(idle[row.pod_name or ""] == row.gpu_count for row in group)]
-    ssh_idle = run.context.in_parallel([partial(_ssh_idle, run, group, seconds) for group in groups])
-    return reclaim.select_victims(snapshot, list(compress(groups, ssh_idle)), waiting)
+    state, victims = snapshot.persisted, None
+    state.ssh_busy_until = {key: until for key, until in state.ssh_busy_until.items() if until > snapshot.now}
+    if len(groups) > _ROUTINE_READS:
+        # Too many logs to read each minute, so only the likely victims' are, and some spares' if there is room.
+        groups = [group for group in groups if group[0].reservation_id[:SHORT_ID] not in state.ssh_busy_until]
+        victims = reclaim.select_victims(snapshot, groups, waiting)
+        ids = {group[0].reservation_id for group in victims}
+        spares = [group for group in groups if group[0].reservation_id not in ids]
+        groups = victims + spares[: max(0, _ROUTINE_READS - len(victims))]
+
+    def read(group: Group) -> None:
+        until = max(_ssh_busy_until(run, row, seconds) for row in group)
+        verified[group[0].reservation_id] = until <= snapshot.now
+        if until > snapshot.now:
+            state.ssh_busy_until[group[0].reservation_id[:SHORT_ID]] = math.ceil(until)
+
+    run.attempt_each(describe_action("read the activity of"), read, _to_read(groups, snapshot.now))
+
+    def still_idle(group: Group) -> bool:
+        return verified.get(group[0].reservation_id, bool(group[0].reclaim_at))
+
+    if victims is not None and all(map(still_idle, victims)):
+        return victims
+    return reclaim.select_victims(snapshot, list(filter(still_idle, groups)), waiting)
+
+
+def _to_read(groups: list[Group], now: float) -> list[Group]:
+    """Each group is read before its warning and before its end. In between, they take turns."""
+    due = [group for group in groups if (group[0].reclaim_at or 0) <= now]
+    warned = [group for group in groups if (group[0].reclaim_at or 0) > now]
+    turn = int(now // MINUTE) * _ROUTINE_READS % max(1, len(warned))
+    return due + (warned[turn:] + warned[:turn])[:_ROUTINE_READS]
 
 
 def _reclaimable(row: Reservation, snapshot: Snapshot, seconds: int) -> bool:
@@ -70,26 +124,23 @@ def _reclaimable(row: Reservation, snapshot: Snapshot, seconds: int) -> bool:
     return old_enough and row.gpu_count > 0 and row.pod_name in snapshot.pods and end < row.expiry(snapshot.now)
 
 
-def _ssh_idle(run: ReconcilePass, group: Group, seconds: int) -> bool:
+def _ssh_busy_until(run: ReconcilePass, row: Reservation, seconds: int) -> float:
     now = run.snapshot.now
-    for row in group:
+    with suppress(KeyError, OverflowError, TypeError, Unavailable, ValueError):
         report = agent_log.last(run.context.cluster, run.snapshot.pods[row.pod_name or ""], ACTIVITY_EVENT) or {}
-        try:
-            if abs(now - epoch(report["time"])) > _MAX_REPORT_AGE or not now - report["used_at"] >= seconds:
-                return False
-        except (KeyError, OverflowError, TypeError, ValueError):
-            return False
-    return True
+        if abs(now - epoch(report["time"])) <= _MAX_REPORT_AGE:
+            return float(min(now, report["used_at"])) + seconds
+    return now + _MAX_REPORT_AGE
 
 
-def _reclaim(run: ReconcilePass, group: Group) -> None:
+def _reclaim(run: ReconcilePass, verified: dict[str, bool], group: Group) -> None:
     snapshot, settings = run.snapshot, run.snapshot.settings.monitoring
     end = group[0].reclaim_at
     # The notice period starts again until every pod has received the warning.
     if not end or not all(_has_warning(row, snapshot) for row in group):
         end = int(snapshot.now + settings.warning_minutes * MINUTE)  # A row would round a float.
         run.save([(row, replace(row, reclaim_at=end).warned(lifecycle.idle_warning(end))) for row in group])
-    elif snapshot.now >= end:
+    elif snapshot.now >= end and verified.get(group[0].reservation_id):
         reason = f"Its GPUs and SSH were idle for over {settings.idle_minutes} minutes while others waited."
         ended = (row.ended(Status.EXPIRED, reason, snapshot.now, EndReason.IDLE) for row in group)
         run.save([(row, replace(new, reclaim_at=None)) for row, new in zip(group, ended, strict=True)])

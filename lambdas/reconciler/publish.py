@@ -10,6 +10,7 @@ from ..reservations.record import WAITING, Status
 from ..scheduling import availability
 from ..scheduling.admission import Wait
 from ..scheduling.capacity import Capacity
+from ..scheduling.queue_updates import worth_writing
 from .reconcile_pass import ReconcilePass
 
 _UPDATED = "last_updated_timestamp"
@@ -17,7 +18,7 @@ _REFRESH_SECONDS = 45
 
 
 def publish_queue(run: ReconcilePass, waits: list[Wait], progress: dict[str, str]) -> None:
-    changes = []
+    changes, news = [], set()
     for wait in waits:
         provisioning = progress.get(wait.group[0].reservation_id)
         for row in (run.snapshot.rows[member.reservation_id] for member in wait.group):
@@ -30,8 +31,9 @@ def publish_queue(run: ReconcilePass, waits: list[Wait], progress: dict[str, str
             )
             if row.status in WAITING and new != row:
                 changes.append((row, new))
-    # Requests that have no status yet go first, in case the pass runs out of time.
-    changes.sort(key=lambda change: change[0].status is not Status.PENDING)
+            if provisioning or not wait.needs_capacity:
+                news.add(row.reservation_id)
+    changes = worth_writing(changes, news)
     run.attempt_each(lambda change: f"queue {change[0].reservation_id}", lambda change: run.save([change]), changes)
     # Launches can keep failing for days, so the scheduled passes are enough to follow those.
     run.requeue_soon |= bool(progress) and not run.snapshot.persisted.failed_launches

@@ -1,5 +1,6 @@
 """Keeps running pods in step with their rows."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -10,8 +11,10 @@ from ..scheduling import lifecycle
 from .reconcile_pass import ReconcilePass, describe_action
 
 
-def sync(run: ReconcilePass) -> None:
-    run.attempt_each(describe_action("update"), partial(_sync, run), run.snapshot.groups_in(*STARTED))
+def sync(run: ReconcilePass, only: Collection[str] | None = None) -> None:
+    """`only` names groups by the id of their first row."""
+    groups = [group for group in run.snapshot.groups_in(*STARTED) if only is None or group[0].reservation_id in only]
+    run.attempt_each(describe_action("update"), partial(_sync, run), groups)
 
 
 def _sync(run: ReconcilePass, group: list[Reservation]) -> None:

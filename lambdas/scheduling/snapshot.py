@@ -60,8 +60,8 @@ class PersistedState:
     """By service, AWS operation or kubelet that timed out: when it is next called."""
     resume_at: dict[str, float] = field(default_factory=dict)
     """By action, in order: when its step ran out of time just before it."""
-    ssh_used_at: dict[str, int] = field(default_factory=dict)
-    """By short reservation id: the last use of SSH, where that spared it from idle reclaim."""
+    ssh_busy_until: dict[str, int] = field(default_factory=dict)
+    """By short reservation id: until when its agent's last report keeps it from counting as idle."""
     disks_surveyed_at: float = 0
     disks_cursor: dict[str, Any] | None = None
     progress: dict[str, dict[str, Any]] = field(default_factory=dict)
