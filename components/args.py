@@ -400,8 +400,7 @@ class MonitoringArgs(TypedDict, total=False):
     long_wait_minutes: int
     """How many minutes a request may wait before the `long-wait` alarm fires. Default: 240."""
     replace_faulty_nodes: bool
-    """Whether to terminate a node with a faulty GPU once it is empty. If false, the node just takes no new work.
-    Default: True."""
+    """Whether to terminate a node once it is empty, if it is faulty or AWS has announced its end. Default: True."""
     idle_reclaim: IdleReclaimArgs | None
     """Ends idle reservations when other users are waiting. `{}` enables it with the defaults. Default: off."""
 

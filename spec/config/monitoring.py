@@ -75,7 +75,7 @@ class MonitoringConfig(Model):
     long_wait_minutes: Annotated[int, v.integer(10, 2880)] = 240
     """How many minutes a request may wait before the `long-wait` alarm fires."""
     replace_faulty_nodes: v.Flag = True
-    """Whether to terminate a node with a faulty GPU once it is empty. If false, the node just takes no new work."""
+    """Whether to terminate a node once it is empty, if it is faulty or AWS has announced its end."""
     idle_reclaim: IdleReclaim | None = None
     """Ends idle reservations when other users are waiting. `{}` enables it with the defaults. Default: off."""
 

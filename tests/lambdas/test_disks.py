@@ -417,7 +417,7 @@ def test_creating_a_disk_only_registers_its_name(world):
     rest(world)
 
     assert (disks(world), made["work"]["size_gb"], made["work"]["snapshot_count"]) == (made, 1024, 0)
-    assert "ec2" not in {call.service for call in world.calls}
+    assert {call.name for call in world.calls if call.service == "ec2"} == {"DescribeInstanceStatus"}
 
 
 def test_only_its_owner_or_an_admin_can_touch_a_disk(world):
@@ -584,4 +584,4 @@ def test_an_idle_pass_costs_the_same_with_any_number_of_idle_disks(world):
         homes.put_disk(world, f"idle{number}", in_use=False, snapshot_count=3)
 
     assert cost() == few
-    assert "ec2" not in {call.service for call in few[0]}
+    assert {call.name for call in few[0] if call.service == "ec2"} == {"DescribeInstanceStatus"}

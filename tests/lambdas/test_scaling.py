@@ -261,7 +261,7 @@ def test_a_claim_during_a_scale_down_never_loses_its_node(real_region):
 
 def test_a_node_left_cordoned_by_a_killed_pass_is_uncordoned_for_a_request(region):
     world = idle_node(region)
-    world.inject(RECONCILER, 11, "die")
+    world.inject(RECONCILER, 12, "die")
     world.tick()
     assert world.calls[-1].name == "patch nodes"
     world.time += 60
