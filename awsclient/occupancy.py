@@ -11,9 +11,10 @@ from ..lambdas.clients.aws import paged
 from ..lambdas.clients.dynamo import decode, encode
 from ..lambdas.reservations.record import STARTED
 from ..spec import catalogue, tables
-from ..spec.autoscaling import remaining_instances
+from ..spec.autoscaling import launch_template, remaining_instances
 from ..spec.guard import ActiveReservation
 from ..spec.names import DEPLOYMENT_TAG, GPU_TYPE_LABEL, POOL_TAG, Names
+from ..spec.settings import Market
 from .calls import ignoring, tags_of
 
 SHORT_TIMEOUTS = Config(connect_timeout=5, read_timeout=20, retries={"mode": "standard", "total_max_attempts": 4})
@@ -37,6 +38,8 @@ class LivePool:
 class Machine:
     host: str
     template: tuple[str, str]
+    market: str
+    """`on-demand`, `spot` or `capacity-block`."""
 
 
 class Occupancy:
@@ -56,12 +59,11 @@ class Occupancy:
             own = tags.get(DEPLOYMENT_TAG) == self._names.prefix and tags.get(GPU_TYPE_LABEL) in catalogue.MACHINE_TYPES
             if own and group["AutoScalingGroupName"] == self._names.group(name):
                 remaining = remaining_instances(group)
-                template = group.get("LaunchTemplate", {})
                 found[name] = LivePool(
                     name,
                     tags[GPU_TYPE_LABEL],
                     group["MaxSize"],
-                    (template.get("LaunchTemplateId", ""), template.get("Version", "")),
+                    launch_template(group),
                     tuple(each["InstanceId"] for each in remaining),
                     frozenset(each["InstanceId"] for each in remaining if each["ProtectedFromScaleIn"]),
                 )
@@ -83,7 +85,8 @@ class Occupancy:
                 if instance["State"]["Name"] != "terminated":
                     tags = tags_of(instance.get("Tags"))
                     template = tags.get("aws:ec2launchtemplate:id", ""), tags.get("aws:ec2launchtemplate:version", "")
-                    found[instance["InstanceId"]] = Machine(_host(instance.get("PrivateDnsName", "")), template)
+                    host, market = _host(instance.get("PrivateDnsName", "")), instance.get("InstanceLifecycle")
+                    found[instance["InstanceId"]] = Machine(host, template, market or Market.ON_DEMAND)
         return found
 
     def holders(self, pools: Sequence[LivePool]) -> dict[str, dict[str, list[ActiveReservation]]]:

@@ -130,4 +130,4 @@ def _row(pool: PoolLayout) -> tuple[str, ...]:
     size = str(pool.max_size) if pool.min_size == pool.max_size else f"{pool.min_size}-{pool.max_size}"
     kind = pool.config.type + (f", {pool.mig_gpus} split" if pool.mig_gpus else "")
     zones = " ".join(zone.partition("-")[2] for zone in pool.zones)
-    return pool.name, kind, size, pool.instance.name, pool.config.market.value, zones
+    return pool.name, kind, size, " or ".join(pool.instance_names), pool.config.market.value, zones

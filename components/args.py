@@ -65,7 +65,7 @@ class MigArgs(TypedDict, total=False):
 
 
 class PoolArgs(TypedDict, total=False):
-    """An Auto Scaling group of identical nodes. Renaming a pool replaces it, which terminates its nodes."""
+    """An Auto Scaling group of like nodes. Renaming a pool replaces it, which terminates its nodes."""
 
     type: Required[str]
     """The machine type that users request with the client, such as `h100`."""
@@ -74,11 +74,12 @@ class PoolArgs(TypedDict, total=False):
     spare: int | SpareArgs | Sequence[SpareArgs]
     """Empty nodes that an elastic pool [keeps ready](capacity.md#keep-spare-nodes-ready), and is billed for. Where
     periods overlap, the largest applies. Default: none."""
-    instance_type: str | None
-    """The EC2 instance type, which must have the GPU of `type`. Default: the first such type the region offers."""
+    instance_type: str | Sequence[str] | None
+    """The EC2 instance type, which must have the GPU of `type`, or a [list](capacity.md#list-several-types) of like
+    ones to try in turn. Default: the first such type the region offers."""
     zone: str | None
     """The id of the pool's only availability zone. Required with `reservation` or `capacityBlock`. Default: all of the
-    region's zones that offer the instance type."""
+    region's zones that offer one of its instance types."""
     spot: bool
     """Whether the pool uses Spot Instances. Default: False."""
     reservation: ReservationArgs
@@ -105,8 +106,8 @@ class PoolArgs(TypedDict, total=False):
     """The MiB/s at which a new node's root volume [loads from the AMI](images.md#loading-the-ami), billed for each
     launch. Default: EBS loads it on demand, at no charge."""
     assume_offered: bool
-    """Whether to accept the instance type in a zone where gpufleet's table, which may be outdated, does not list it.
-    Default: False."""
+    """Whether to accept a `zone`, or an instance type in a zone, that gpufleet's table does not list yet. Default:
+    False."""
 
 
 class SystemPoolArgs(TypedDict, total=False):
@@ -286,6 +287,32 @@ class RegionArgs(TypedDict, total=False):
     """An existing VPC to use, whose private subnets set the default zones. It cannot change. Default: a new VPC."""
     adopted: AdoptedArgs
     """The resources taken over from gpu-dev, as written by `gpufleet adopt`. See [adopting.md](adopting.md)."""
+
+
+class InstanceTypeArgs(TypedDict, total=False):
+    """An instance type that gpufleet's table lacks, as `aws ec2 describe-instance-types` shows it. `gpufleet doctor`
+    compares the two."""
+
+    gpu: str | None
+    """The model of its GPUs. Default: none."""
+    gpus: int
+    """The number of GPUs. Default: 0."""
+    arch: str
+    """The processor's architecture. Default: 'x86_64'."""
+    vcpus: Required[int]
+    """The default number of vCPUs."""
+    memory_gib: Required[int]
+    """The memory in GiB, rounded down."""
+    nvme_gb: int
+    """The total size of its NVMe instance store, in GB. Default: 0."""
+    network_cards: int
+    """The number of network cards. Default: 1."""
+    efa_devices: int
+    """The maximum number of EFA interfaces. Default: 0."""
+    max_pods: Required[int]
+    """The VPC CNI's limit: the first card's interfaces, times one less than the IPv4 addresses of each, plus 2."""
+    capacity_blocks: bool
+    """Whether AWS sells Capacity Blocks of it. Default: False."""
 
 
 class WorkflowsArgs(TypedDict, total=False):
@@ -500,6 +527,8 @@ class FleetArgs(TypedDict, total=False):
     """The settings of each AWS region, by region name."""
     primary_region: str | None
     """The region in which AMIs are baked and images are built. Required with two or more regions."""
+    instance_types: Mapping[str, InstanceTypeArgs]
+    """[Descriptions](capacity.md#describe-a-newer-type) of instance types that gpufleet's table lacks, by name."""
     account_id: str
     """The id of the AWS account to deploy to. If set, deploying to any other account fails."""
     admins: Sequence[str | Output[str]] | Mapping[str, str | Output[str]]
@@ -623,6 +652,8 @@ class RegionClusterArgs(TypedDict, total=False):
     """An existing VPC to use, whose private subnets set the default zones. It cannot change. Default: a new VPC."""
     adopted: AdoptedArgs
     """The resources taken over from gpu-dev, as written by `gpufleet adopt`. See [adopting.md](adopting.md)."""
+    instance_types: Mapping[str, InstanceTypeArgs]
+    """[Descriptions](capacity.md#describe-a-newer-type) of instance types that gpufleet's table lacks, by name."""
     account_id: str
     """The id of the AWS account to deploy to. If set, deploying to any other account fails."""
     admins: Sequence[str | Output[str]] | Mapping[str, str | Output[str]]

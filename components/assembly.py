@@ -80,7 +80,7 @@ class Infrastructure:
             for pool in layout.pools
         ]
         if not (layout.config.adopted and layout.config.adopted.old_charts):
-            GpuSupport(f"{name}-gpu", cluster, self.addons.dns, opts)
+            GpuSupport(f"{name}-gpu", cluster, layout.pools, self.addons.dns, opts)
 
 
 class Workloads:

@@ -52,7 +52,8 @@ def _code() -> dict[str, bytes]:
         *_ROOT.glob("lambdas/**/*.py"),
         *_ROOT.glob("spec/*.py"),
         *_ROOT.glob("spec/data/*.py"),
-        *_ROOT.glob("spec/data/*.csv"),
+        _ROOT / "spec/data/instances.csv",
+        _ROOT / "spec/data/regions.csv",
     ]
     files = {f"gpufleet/{path.relative_to(_ROOT).as_posix()}": path.read_bytes() for path in sources}
     for name, parts in _LIBRARIES.items():

@@ -75,13 +75,16 @@ def vcpus(region: str, resources: Sequence[Resource]) -> Counter[Quota]:
     """
     here = [each for each in resources if each.location == region]
     groups = (group for group in node_groups(here).values() if group.market is not Market.CAPACITY_BLOCK)
-    instances = [(group.instance_type, group.market is Market.SPOT, group.max_size) for group in groups]
+    needed: Counter[Quota | None] = Counter()
+    for group in groups:
+        # All of a group's nodes may be of its largest type.
+        largest: Counter[Quota | None] = Counter()
+        for kind in group.instance_types:
+            largest |= Counter({vcpu_quota(kind, group.market is Market.SPOT): group.vcpus_of(kind) * group.max_size})
+        needed += largest
     for settings in _for_each_bake(here, _BAKE_SETTINGS):
-        instances += [(kind, False, 1) for kind in as_list(settings.inputs.get("instanceTypes"))[:1]]
-    needed: Counter[Quota] = Counter()
-    for kind, spot, count in instances:
-        if kind in INSTANCES and (quota := vcpu_quota(kind, spot)):
-            needed[quota] += INSTANCES[kind].vcpus * count
+        for kind in as_list(settings.inputs.get("instanceTypes"))[:1]:
+            needed[vcpu_quota(kind)] += INSTANCES[kind].vcpus if kind in INSTANCES else 0
     return Counter({quota: needed[quota] for quota in quotas.VCPUS.values() if needed[quota]})
 
 

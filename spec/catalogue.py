@@ -1,12 +1,17 @@
 """The catalogue of GPUs, instance types, and the machine types that users request."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from . import names
 from .data import rows
 
 X86_64 = "x86_64"
 ARM64 = "arm64"
+# The smallest node that has room for a dev pod beside the kubelet and the DaemonSets.
+MIN_VCPUS = 2
+MIN_MEMORY_GIB = 4
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,6 @@ class Instance:
     arch: str
     gpu: Gpu | None
     gpus: int
-    gpu_memory_mib: int
     vcpus: int
     memory_gib: int
     nvme_gb: int
@@ -39,16 +43,18 @@ class Instance:
     capacity_blocks: bool
 
     @property
-    def usd_per_hour(self) -> float | None:
-        """The Linux on-demand price in us-east-1. See `prices` for other regions."""
-        from . import prices  # Imported late: the Lambdas have no price table and do not need it.
-
-        return prices.shipped().of("us-east-1", self.name)
-
-    @property
     def efa_cards(self) -> range:
         """The indexes of the network cards that support EFA. If one card does not, it is the first."""
         return range(self.network_cards - self.efa_devices, self.network_cards)
+
+
+def least_of(instances: Sequence[Instance]) -> Instance:
+    """Returns the hardware that each of these like machines has at least, under the first's name."""
+    least = {
+        key: min(getattr(each, key) for each in instances) for key in ("vcpus", "memory_gib", "nvme_gb", "max_pods")
+    }
+    same_efa = all(each.efa_cards == instances[0].efa_cards for each in instances)
+    return replace(instances[0], **least, efa_devices=instances[0].efa_devices if same_efa else 0)
 
 
 @dataclass(frozen=True)
@@ -60,19 +66,17 @@ class MachineType:
     """In order of preference: a pool uses the first that its region offers."""
     client_max: int | None
     """The most GPUs per node that the gpu-dev client can request, or None if it does not know the type."""
+    gpu: Gpu | None = None
+    arch: str = X86_64
 
-    @property
-    def gpu(self) -> Gpu | None:
-        return INSTANCES[self.instance_types[0]].gpu
-
-    @property
-    def arch(self) -> str:
-        return INSTANCES[self.instance_types[0]].arch
+    def fits(self, instance: Instance) -> bool:
+        """Whether a pool of this type may use an instance type: it has the same GPU model and architecture."""
+        return (_model(instance.gpu), instance.arch) == (_model(self.gpu), self.arch)
 
     @property
     def allowed_instance_types(self) -> list[str]:
-        """The instance types that a pool of this type may use: those with the same GPU model and architecture."""
-        return [i.name for i in INSTANCES.values() if (_model(i.gpu), i.arch) == (_model(self.gpu), self.arch)]
+        """Those in the table that fit."""
+        return [each.name for each in INSTANCES.values() if self.fits(each)]
 
 
 @dataclass(frozen=True)
@@ -125,13 +129,29 @@ def _model(gpu: Gpu | None) -> str | None:
     return gpu.name.partition("/")[0] if gpu else None
 
 
-INSTANCES = {
-    row["name"]: Instance(
+class _Table(Mapping[str, Instance]):
+    """Reads its file on first use. The Lambdas' settings hold their pools' types, so a cold start does not wait."""
+
+    @cached_property
+    def _instances(self) -> dict[str, Instance]:
+        return {row["name"]: _instance(row) for row in rows("instances")}
+
+    def __getitem__(self, name: str) -> Instance:
+        return self._instances[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._instances)
+
+    def __len__(self) -> int:
+        return len(self._instances)
+
+
+def _instance(row: Mapping[str, str]) -> Instance:
+    return Instance(
         name=row["name"],
         arch=row["arch"],
         gpu=GPUS[row["gpu"]] if row["gpu"] else None,
         gpus=int(row["gpus"]),
-        gpu_memory_mib=int(row["gpu_memory_mib"]),
         vcpus=int(row["vcpus"]),
         memory_gib=int(row["memory_gib"]),
         nvme_gb=int(row["nvme_gb"]),
@@ -140,26 +160,28 @@ INSTANCES = {
         max_pods=int(row["max_pods"]),
         capacity_blocks=row["capacity_blocks"] == "yes",
     )
-    for row in rows("instances")
-}
+
+
+INSTANCES: Mapping[str, Instance] = _Table()
+"""The instance types that gpufleet ships. A stack may describe more: see `FleetConfig.instances`."""
 
 MACHINE_TYPES = {
     machine.name: machine
     for machine in (
-        MachineType("b300", ("p6-b300.48xlarge",), 8),
-        MachineType("b200", ("p6-b200.48xlarge",), 8),
-        MachineType("h200", ("p5e.48xlarge", "p5en.48xlarge"), 8),
-        MachineType("h100", ("p5.48xlarge",), 8),
-        MachineType("a100", ("p4d.24xlarge", "p4de.24xlarge"), 8),
-        MachineType("rtxpro6000", ("g7e.24xlarge",), 4),
-        MachineType("l40s", ("g6e.12xlarge",), None),
-        MachineType("l4", ("g6.12xlarge",), 4),
-        MachineType("a10g", ("g5.12xlarge",), 4),
-        MachineType("t4", ("g4dn.12xlarge",), 4),
-        MachineType("t4-small", ("g4dn.2xlarge",), 1),
-        MachineType("v100", ("p3dn.24xlarge",), None),
+        MachineType("b300", ("p6-b300.48xlarge",), 8, GPUS["B300"]),
+        MachineType("b200", ("p6-b200.48xlarge",), 8, GPUS["B200"]),
+        MachineType("h200", ("p5e.48xlarge", "p5en.48xlarge"), 8, GPUS["H200"]),
+        MachineType("h100", ("p5.48xlarge",), 8, GPUS["H100"]),
+        MachineType("a100", ("p4d.24xlarge", "p4de.24xlarge"), 8, GPUS["A100/40GB"]),
+        MachineType("rtxpro6000", ("g7e.24xlarge",), 4, GPUS["RTX PRO 6000"]),
+        MachineType("l40s", ("g6e.12xlarge",), None, GPUS["L40S"]),
+        MachineType("l4", ("g6.12xlarge",), 4, GPUS["L4"]),
+        MachineType("a10g", ("g5.12xlarge",), 4, GPUS["A10G"]),
+        MachineType("t4", ("g4dn.12xlarge",), 4, GPUS["T4"]),
+        MachineType("t4-small", ("g4dn.2xlarge",), 1, GPUS["T4"]),
+        MachineType("v100", ("p3dn.24xlarge",), None, GPUS["V100"]),
         MachineType("cpu-x86", ("c7i.8xlarge", "c6i.8xlarge"), 0),
-        MachineType("cpu-arm", ("c7g.8xlarge", "c6g.8xlarge"), 0),
+        MachineType("cpu-arm", ("c7g.8xlarge", "c6g.8xlarge"), 0, arch=ARM64),
         MachineType("cpu-spot", ("c6id.2xlarge", "c7i.2xlarge", "m6i.xlarge"), 0),
     )
 }

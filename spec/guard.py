@@ -34,7 +34,7 @@ class Risk:
     region: str
     pool: str = ""
     change: str = "removed"
-    """`removed` or `shrunk`."""
+    """`removed`, `shrunk` or `moved to another market`."""
     allowed: bool = False
     error: str = ""
     reservations: tuple[ActiveReservation, ...] = ()

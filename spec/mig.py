@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from .catalogue import INSTANCES, MACHINE_TYPES, slices_of
+from .catalogue import MACHINE_TYPES, slices_of
 
 NO_MIG = "all-disabled"
+NODE_GPUS = 8
+"""The layouts name each GPU by its index, so they suit only nodes with this many."""
 
 
 def layout_name(machine_type: str, split_gpus: int) -> str:
@@ -19,9 +21,8 @@ def layouts() -> dict[str, Any]:
     configs: dict[str, list[dict[str, Any]]] = {NO_MIG: [{"devices": "all", "mig-enabled": False}]}
     for machine in MACHINE_TYPES.values():
         if parts := {part.profile: part.per_gpu for part in slices_of(machine.name)}:
-            gpus = INSTANCES[machine.instance_types[0]].gpus
-            for whole in range(gpus):
+            for whole in range(NODE_GPUS):
                 kept = [{"devices": list(range(whole)), "mig-enabled": False}] if whole else []
-                split = {"devices": list(range(whole, gpus)), "mig-enabled": True, "mig-devices": dict(parts)}
-                configs[layout_name(machine.name, gpus - whole)] = [*kept, split]
+                split = {"devices": list(range(whole, NODE_GPUS)), "mig-enabled": True, "mig-devices": dict(parts)}
+                configs[layout_name(machine.name, NODE_GPUS - whole)] = [*kept, split]
     return {"version": "v1", "mig-configs": configs}

@@ -37,6 +37,8 @@ DEPLOYMENT_TAG = "gpufleet:deployment"
 POOL_TAG = "gpufleet:pool"
 # On a pool's Auto Scaling group: the node-hours a week that `spare` adds to its minimum. Plans and previews price it.
 SPARE_TAG = "gpufleet:spare-node-hours"
+# On a group with an instance type that the stack describes: the most vCPUs that a node has. Plans count quotas by it.
+VCPUS_TAG = "gpufleet:vcpus"
 AMI_FAMILY_TAG = "gpufleet:ami-family"
 
 

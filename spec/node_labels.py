@@ -5,6 +5,7 @@ from .settings import PoolSettings
 
 # The kubelet, the cloud provider, CSI drivers and NVIDIA's components label a node under these domains after it boots.
 _RUNTIME_DOMAINS = (".kubernetes.io", ".k8s.io", ".k8s.aws", ".aws.com", ".amazonaws.com", ".nvidia.com")
+_INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 # The GPU operator may overwrite these.
 _OPERAND_PREFIX = "nvidia.com/gpu.deploy."
 DCGM_EXPORTER_LABEL = f"{_OPERAND_PREFIX}dcgm-exporter"
@@ -15,7 +16,7 @@ _NVIDIA_DEVICE_LABEL = "feature.node.kubernetes.io/pci-10de.present"
 
 def boot_labels(pool: PoolSettings) -> dict[str, str]:
     """Returns the labels that a node registers with."""
-    instance = catalogue.INSTANCES[pool.instance_type]
+    instance = catalogue.least_of([choice.instance for choice in pool.choices])
     labels = {
         names.NODE_TYPE_LABEL: names.RESERVABLE_NODE,
         names.GPU_TYPE_LABEL: pool.machine_type,
@@ -45,9 +46,9 @@ def guaranteed_labels(pool: PoolSettings, region: str) -> dict[str, str]:
     return {
         **{key: value for key, value in boot_labels(pool).items() if not key.startswith(_OPERAND_PREFIX)},
         **({names.ZONE_ID_LABEL: pool.zones[0]} if len(pool.zones) == 1 else {}),
-        "kubernetes.io/arch": "arm64" if catalogue.INSTANCES[pool.instance_type].arch == catalogue.ARM64 else "amd64",
+        "kubernetes.io/arch": "arm64" if pool.instance.arch == catalogue.ARM64 else "amd64",
         "kubernetes.io/os": "linux",
-        "node.kubernetes.io/instance-type": pool.instance_type,
+        **({_INSTANCE_TYPE_LABEL: pool.instance_type} if len(pool.choices) == 1 else {}),
         "topology.kubernetes.io/region": region,
     }
 
@@ -61,6 +62,8 @@ def may_have(pool: PoolSettings, region: str, required: dict[str, str]) -> bool:
             return value in pool.zones
         if key == "topology.kubernetes.io/zone":
             return value.startswith(region)
+        if key == _INSTANCE_TYPE_LABEL:
+            return any(value == choice.name for choice in pool.choices)
         if key == names.MIG_LABEL and key not in guaranteed:
             return value == mig.NO_MIG
         if (stable := key.removeprefix("beta.")) in guaranteed:

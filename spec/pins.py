@@ -52,6 +52,14 @@ class Chart:
 
 GPU_OPERATOR = Chart("gpu-operator", "v26.7.0", "https://helm.ngc.nvidia.com/nvidia")
 EFA_PLUGIN = Chart("aws-efa-k8s-device-plugin", "v0.5.30", "https://aws.github.io/eks-charts")
+# By default that chart runs only on the instance types of its own list. These are known to be on it.
+EFA_PLUGIN_TYPES = frozenset(
+    {
+        *("p6-b300.48xlarge", "p6-b200.48xlarge", "p5en.48xlarge", "p5e.48xlarge", "p5.48xlarge", "p4de.24xlarge"),
+        *("p4d.24xlarge", "p3dn.24xlarge", "g7e.48xlarge", "g7e.24xlarge", "g7e.12xlarge", "g6e.48xlarge"),
+        *("g6e.12xlarge", "g6.12xlarge", "g5.12xlarge", "g4dn.12xlarge", "m7i.48xlarge"),
+    }
+)
 TERMINATION_HANDLER = Chart("aws-node-termination-handler", "0.27.6", "oci://public.ecr.aws/aws-ec2/helm")
 _RUNNER_CHARTS = "oci://ghcr.io/actions/actions-runner-controller-charts"
 RUNNER_CONTROLLER = Chart("gha-runner-scale-set-controller", "0.14.2", _RUNNER_CHARTS)

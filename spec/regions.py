@@ -6,6 +6,7 @@ a set of zones as the last digits of their ids.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from ipaddress import IPv4Network
 
 from .data import rows
@@ -24,18 +25,32 @@ class Region:
     function_urls: bool
     build_region: str
     """Where the region's images are built: the region itself or, if it has no CodeBuild, one nearby."""
-    offerings: Mapping[str, tuple[str, ...]]
-    """Zones by instance type. Empty for a region that is newer than the table."""
+
+    @property
+    def offerings(self) -> Mapping[str, str]:
+        """The digits of the zones that offer each instance type. Empty for a region that is newer than the table."""
+        return _offerings().get(self.name, {})
+
+    @property
+    def zone_prefix(self) -> str:
+        return self.zones[0].rstrip("0123456789")
 
     def zones_offering(self, instance_type: str) -> tuple[str, ...]:
         """Returns the zones that offer an instance type, or all zones if the table has no data."""
-        return self.offerings.get(instance_type, self.all_zones)
+        digits = self.offerings.get(instance_type)
+        return self.all_zones if digits is None else tuple(self.zone_prefix + digit for digit in digits)
 
     def first_offered(self, instance_types: Iterable[str]) -> str | None:
         return next((name for name in instance_types if self.zones_offering(name)), None)
 
 
-def _region(row: Mapping[str, str], offerings: Mapping[str, str]) -> Region:
+@cache
+def _offerings() -> dict[str, dict[str, str]]:
+    table = {row.pop("name"): row for row in rows("offerings")}
+    return {region: {name: row[region] for name, row in table.items()} for region in next(iter(table.values()))}
+
+
+def _region(row: Mapping[str, str]) -> Region:
     def ids(digits: str) -> tuple[str, ...]:
         return tuple(f"{row['zone_prefix']}-az{digit}" for digit in sorted(digits))
 
@@ -46,9 +61,7 @@ def _region(row: Mapping[str, str], offerings: Mapping[str, str]) -> Region:
         cidr=IPv4Network(row["cidr"]),
         function_urls=row["function_urls"] == "yes",
         build_region=row["build_region"],
-        offerings={instance_type: ids(digits) for instance_type, digits in offerings.items()},
     )
 
 
-_OFFERINGS = {row.pop("region"): row for row in rows("offerings")}
-REGIONS = {row["name"]: _region(row, _OFFERINGS.get(row["name"], {})) for row in rows("regions")}
+REGIONS = {row["name"]: _region(row) for row in rows("regions")}

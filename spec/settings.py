@@ -144,6 +144,13 @@ class Settings:
     docker_hub: bool = False
     """Whether the dev namespace has a Secret with a Docker Hub login."""
     monitoring: MonitoringSettings = field(default_factory=MonitoringSettings)
+    described: tuple[Instance, ...] = ()
+    """The instance types that the stack file describes."""
+
+    def instance(self, name: str) -> Instance | None:
+        """Looks up a node's instance type, which may be one that its pool no longer lists."""
+        listed = (choice.instance for pool in self.pools for choice in pool.listed)
+        return next((each for each in (*listed, *self.described) if each.name == name), None) or INSTANCES.get(name)
 
     @property
     def names(self) -> Names:
@@ -161,6 +168,7 @@ class Settings:
         stored = json.loads(text)
         nested = {
             "pools": tuple(map(_pool, stored["pools"])),
+            "described": tuple(map(_instance, stored.get("described", ()))),
             "admins": tuple(stored["admins"]),
             "amis": tuple(stored["amis"]),
             "limits": Limits(**stored["limits"]),
@@ -187,6 +195,9 @@ def _pool(stored: dict[str, Any]) -> PoolSettings:
 
 
 def _choice(stored: dict[str, Any]) -> Choice:
-    if gpu := stored["instance"]["gpu"]:
-        gpu = Gpu(**gpu | {"mig_profiles": tuple(gpu["mig_profiles"])})
-    return Choice(Instance(**stored["instance"] | {"gpu": gpu}), tuple(stored["zones"]), stored["usd_per_hour"])
+    return Choice(_instance(stored["instance"]), tuple(stored["zones"]), stored["usd_per_hour"])
+
+
+def _instance(stored: dict[str, Any]) -> Instance:
+    gpu = stored["gpu"] and Gpu(**stored["gpu"] | {"mig_profiles": tuple(stored["gpu"]["mig_profiles"])})
+    return Instance(**stored | {"gpu": gpu})

@@ -4,6 +4,7 @@ from ipaddress import IPv4Network
 
 LARGEST_VPC = 16
 SMALLEST_VPC = 22
+MAX_ZONE_NUMBER = 7
 # AWS reserves five addresses in each subnet. The rest are for the control plane, EFS, Lambda and load balancers.
 RESERVED_ADDRESSES = 32
 

@@ -2,6 +2,9 @@
 
 It compares the desired pools with the live ones, so an interrupted update cannot hide a change. The `seen` input only
 selects the regions to query: it maps `prefix region` to an upper bound on each pool's size.
+
+`markets` has the pools that list instance types, since Auto Scaling replaces their nodes of any other market. `settled`
+has the regions' `markets` in which no such node was found, so that they are not queried again.
 """
 
 from collections.abc import Mapping
@@ -42,25 +45,32 @@ class GuardProvider(Step):
             return CheckResult(news, [CheckFailure("", reason)])
         wanted = {f"{news['prefix']} {region}": sizes for region, sizes in news["pools"].items()}
         before = _olds.get("seen", {})
+        markets = news.get("markets", {})
+        settled = {region: each for region, each in markets.items() if _olds.get("settled", {}).get(region) == each}
+        unsettled = {f"{news['prefix']} {region}" for region, each in markets.items() if each and region not in settled}
         to_query = sorted(
             place
             for place in {*wanted, *before}
             if place not in before
+            or place in unsettled
             or any(max_size > wanted.get(place, {}).get(pool, -1) for pool, max_size in before[place].items())
         )
         with ThreadPoolExecutor(16) as threads:
             results = list(threads.map(lambda at: _assess(news, at, wanted.get(at, {}), before.get(at, {})), to_query))
         seen, risks = dict(wanted), []
-        for place, (deployed, found) in zip(to_query, results, strict=True):
+        for place, (deployed, found, one_market) in zip(to_query, results, strict=True):
             sizes = wanted.get(place, {})
             if deployed:
                 seen[place] = {
                     pool: max(each.get(pool, 0) for each in (sizes, deployed)) for pool in {*sizes, *deployed}
                 }
             risks += found
+            if place in unsettled and one_market:
+                settled[place.split()[1]] = markets[place.split()[1]]
         refusal = None if preview else _refusal(risks, "Put back what you took out of the config, and empty it")
         running, version_errors = versions.review(_olds, news)
         checked = {**news, "seen": seen, "running": running, "atRisk": [risk.to_input() for risk in risks]}
+        checked |= {"settled": settled} if markets else {}
         return CheckResult(checked, [CheckFailure("", reason) for reason in (refusal, *version_errors) if reason])
 
     def diff(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> DiffResult:
@@ -70,13 +80,13 @@ class GuardProvider(Step):
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
         """Checks for running work when a RegionCluster is removed from a program. Its guard is deleted first."""
         if _props["alone"]:
-            _, risks = _assess(_props, f"{_props['prefix']} {_props['region']}", {}, {})
+            _, risks, _ = _assess(_props, f"{_props['prefix']} {_props['region']}", {}, {})
             if refusal := _refusal(risks, "Keep the RegionCluster in the program until its reservations have ended"):
                 raise OperationError(refusal)
 
 
-def _assess(inputs: Mapping[str, Any], place: str, wanted: Sizes, before: Sizes) -> tuple[Sizes, list[Risk]]:
-    """Returns a region's live pool sizes, and the work that the update would put at risk there."""
+def _assess(inputs: Mapping[str, Any], place: str, wanted: Sizes, before: Sizes) -> tuple[Sizes, list[Risk], bool]:
+    """Returns a region's live pool sizes, the work at risk there, and whether its `markets` are known to hold."""
     from ...awsclient.occupancy import Occupancy  # Loads boto3, which most previews do not need.
 
     prefix, region = place.split()
@@ -88,22 +98,33 @@ def _assess(inputs: Mapping[str, Any], place: str, wanted: Sizes, before: Sizes)
         occupancy = Occupancy(session(inputs, region), Names(prefix))
         pools = occupancy.pools()
         shrinking = [pool for _, pool in sorted(pools.items()) if _loses_nodes(pool, wanted)]
-        holders = occupancy.holders(shrinking) if shrinking else {}
+        markets = inputs.get("markets", {}).get(region, {})
+        machines = occupancy.machines() if any(pools[name].instances for name in pools.keys() & markets) else {}
+        moving = [
+            pools[name]
+            for name in sorted(pools.keys() & markets)
+            if any(each in machines and machines[each].market != markets[name] for each in pools[name].instances)
+        ]
+        changes = {pool.name: "moved to another market" for pool in moving}
+        changes |= {pool.name: "shrunk" if pool.name in wanted else "removed" for pool in shrinking}
+        losing = [pools[name] for name in sorted(changes)]
+        holders = occupancy.holders(losing) if losing else {}
     except Exception as error:
         reduced = [pool for pool, max_size in before.items() if max_size > wanted.get(pool, -1)] or [""]
-        return before, [Risk(region, allowed=all(map(allowed, reduced)), error=str(error) or repr(error))]
+        return before, [Risk(region, allowed=all(map(allowed, reduced)), error=str(error) or repr(error))], False
     risks = [
         Risk(
             region,
             pool.name,
-            "shrunk" if pool.name in wanted else "removed",
+            changes[pool.name],
             allowed(pool.name),
             reservations=tuple(holder for held in holders[pool.name].values() for holder in held),
             other_work=tuple(sorted(pool.protected - holders[pool.name].keys())),
         )
-        for pool in shrinking
+        for pool in losing
     ]
-    return {name: pool.max_size for name, pool in pools.items()}, [r for r in risks if r.reservations or r.other_work]
+    busy = [risk for risk in risks if risk.reservations or risk.other_work]
+    return {name: pool.max_size for name, pool in pools.items()}, busy, not moving
 
 
 def _loses_nodes(pool: "LivePool", wanted: Sizes) -> bool:

@@ -33,6 +33,11 @@ class Guards:
             # A preview only warns: one that failed would not list what it deletes.
             "preview": pulumi.runtime.is_dry_run(),
         }
+        markets = {
+            region: {pool.name: pool.config.market.value for pool in each.pools if len(pool.instances) > 1}
+            for region, each in layouts.items()
+        }
+        self._inputs |= {"markets": markets} if any(markets.values()) else {}
         self.first = Guard(f"{name}-guard", {**self._inputs, "alone": False}, pulumi.ResourceOptions(parent=parent))
         self.first.atRisk.apply(self._warn)
 

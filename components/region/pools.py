@@ -8,7 +8,7 @@ import pulumi
 import pulumi_aws as aws
 
 from ...spec import names
-from ...spec.catalogue import X86_64
+from ...spec.catalogue import X86_64, Instance
 from ...spec.config.layout import PoolLayout, RegionLayout
 from ...spec.settings import Market
 from ...spec.spare import weekly_node_hours
@@ -111,11 +111,13 @@ class _Nodes(Component):
         min_size: int,
         max_size: int,
         distribution: str | None = None,
-        spare_node_hours: float = 0,
+        own_tags: Mapping[str, str] | None = None,
+        mixed: PoolLayout | None = None,
     ) -> aws.autoscaling.Group:
         """Creates the group without instance refresh, so a new template affects only new nodes and ends no work."""
         elastic = min_size != max_size
-        tags = self._tags | ({names.SPARE_TAG: f"{spare_node_hours:.2f}"} if spare_node_hours else {})
+        tags = {**self._tags, **(own_tags or {})}
+        version = template.latest_version.apply(lambda n: str(int(n)))
         return aws.autoscaling.Group(
             self._name,
             name=self._tags["Name"],
@@ -125,7 +127,8 @@ class _Nodes(Component):
             desired_capacity=None if elastic else max_size,
             vpc_zone_identifiers=subnets,
             availability_zone_distribution={"capacity_distribution_strategy": distribution} if distribution else None,
-            launch_template={"id": template.id, "version": template.latest_version.apply(lambda n: str(int(n)))},
+            launch_template=None if mixed else {"id": template.id, "version": version},
+            mixed_instances_policy=_in_turn(mixed, template.id, version) if mixed else None,
             # AZRebalance terminates nodes without draining them.
             suspended_processes=["AZRebalance"],
             tags=[
@@ -143,6 +146,29 @@ class _Nodes(Component):
         )
 
 
+def _in_turn(
+    pool: PoolLayout, template_id: pulumi.Input[str], version: pulumi.Input[str]
+) -> aws.autoscaling.GroupMixedInstancesPolicyArgsDict:
+    """Returns the policy by which a group tries its instance types in order, all in one market."""
+    return {
+        "launch_template": {
+            "launch_template_specification": {"launch_template_id": template_id, "version": version},
+            "overrides": [{"instance_type": name} for name in pool.instance_names],
+        },
+        "instances_distribution": {
+            "on_demand_allocation_strategy": "prioritized",
+            "on_demand_base_capacity": 0,
+            "on_demand_percentage_above_base_capacity": 0 if pool.config.spot else 100,
+            "spot_allocation_strategy": "capacity-optimized-prioritized",
+        },
+    }
+
+
+def _vcpus_tag(site: Site, instances: Sequence[Instance]) -> dict[str, str]:
+    described = any(each.name in site.config.instance_types for each in instances)
+    return {names.VCPUS_TAG: str(max(each.vcpus for each in instances))} if described else {}
+
+
 class SystemPool(_Nodes, token="gpufleet:index:SystemPool"):
     """The system nodes. They run the stock AMI, so the cluster comes up while the other AMIs are being baked."""
 
@@ -157,7 +183,9 @@ class SystemPool(_Nodes, token="gpufleet:index:SystemPool"):
         # With best effort, a launch that fails in one zone moves to another for good. It is named although it is the
         # default, since the provider keeps a strategy that is left out.
         distribution = "balanced-only" if context.site.config.monitoring.prometheus else "balanced-best-effort"
-        group = self._group(template, subnets, size, size, distribution)
+        group = self._group(
+            template, subnets, size, size, distribution, _vcpus_tag(context.site, [layout.system_instance])
+        )
         wanted = {"group": group.name, "size": size, "instanceType": layout.system_instance.name}
         self.running = SystemNodes(name, {**context.site.access, **wanted}, self.child())
         self.group_name = after(group.name, self.running)
@@ -171,22 +199,30 @@ class NodePool(_Nodes, token="gpufleet:index:NodePool"):
         group_name = context.site.names.group(pool.name)
         tags = {"Name": group_name, names.POOL_TAG: pool.name, names.GPU_TYPE_LABEL: pool.config.type}
         super().__init__(name, context, tags, opts)
-        market = pool.config.market
+        market, mixed = pool.config.market, len(pool.instances) > 1
         placement = self._placement_group(pool, group_name)
         template = self._template(
             pool_node(context.layout, pool),
             ami,
             pool.root_disk_gib,
             {"volume_initialization_rate": pool.config.root_disk_init_rate},
+            # A mixed instances policy chooses the market itself, and AWS refuses it with a template that does.
             instance_market_options=(
-                {"market_type": market.value} if market in (Market.SPOT, Market.CAPACITY_BLOCK) else None
+                {"market_type": market.value} if market in (Market.SPOT, Market.CAPACITY_BLOCK) and not mixed else None
             ),
             capacity_reservation_specification=self._reservation(pool),
             placement={"group_name": placement} if placement else None,
         )
-        spare = weekly_node_hours(pool.spare, pool.min_size)
+        own_tags = _vcpus_tag(context.site, pool.instances)
+        if spare := weekly_node_hours(pool.spare, pool.min_size):
+            own_tags[names.SPARE_TAG] = f"{spare:.2f}"
         self.group = self._group(
-            template, self._subnets(pool.zones), pool.min_size, pool.max_size, spare_node_hours=spare
+            template,
+            self._subnets(pool.zones),
+            pool.min_size,
+            pool.max_size,
+            own_tags=own_tags,
+            mixed=pool if mixed else None,
         )
         self.register_outputs({"groupName": self.group.name})
 

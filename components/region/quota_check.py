@@ -48,7 +48,9 @@ class QuotaCheck(Resource, module="gpufleet", name="QuotaCheck"):
         instance, size = layout.system_instance, layout.config.system_pool.size
         # Reserved capacity has passed the quota already, or has a quota of its own.
         unreserved = (pool for pool in layout.pools if pool.config.market in (Market.ON_DEMAND, Market.SPOT))
-        quotas = filter(None, (vcpu_quota(pool.instance.name, pool.config.spot) for pool in unreserved))
+        quotas = filter(
+            None, (vcpu_quota(name, pool.config.spot) for pool in unreserved for name in pool.instance_names)
+        )
         inputs = {
             **site.access,
             "group": site.names.system_group,

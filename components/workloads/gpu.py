@@ -1,6 +1,6 @@
 """The charts that make GPUs, EFA devices and spot notices visible to Kubernetes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import pulumi_kubernetes as k8s
 import yaml
 
 from ...spec import mig, names, pins
+from ...spec.config.layout import PoolLayout
 from ...spec.settings import Market
 from ..base import Component
 from ..region.eks import EksCluster
@@ -21,9 +22,16 @@ _DCGM_METRICS = Path(__file__).with_name("dcgm-metrics.csv")
 
 
 class GpuSupport(Component, token="gpufleet:index:GpuSupport"):
-    """The GPU charts. They are the same in every region, since each chart selects its nodes by label."""
+    """The GPU charts. Each selects its nodes by label."""
 
-    def __init__(self, name: str, cluster: EksCluster, dns: pulumi.Resource, opts: pulumi.ResourceOptions) -> None:
+    def __init__(
+        self,
+        name: str,
+        cluster: EksCluster,
+        pools: Sequence[PoolLayout],
+        dns: pulumi.Resource,
+        opts: pulumi.ResourceOptions,
+    ) -> None:
         super().__init__(name, opts)
         self._name, self._cluster = name, cluster
         namespace = create_namespace(name, OPERATOR_NAMESPACE, "privileged", cluster.k8s_options(self))
@@ -49,13 +57,17 @@ class GpuSupport(Component, token="gpufleet:index:GpuSupport"):
         }
         # The chart's hooks run as pods, so it is installed after the system pool.
         self._release(pins.GPU_OPERATOR, OPERATOR_NAMESPACE, operator, layouts, dns)
-        efa = {
+        efa: dict[str, Any] = {
             "nodeSelector": {names.EFA_LABEL: "true"},
             "tolerations": [
                 {"key": taint, "operator": "Exists", "effect": "NoSchedule"}
                 for taint in (names.GPU_TAINT, names.CPU_TAINT)
             ],
         }
+        if any(
+            pool.instance.efa_devices and not pins.EFA_PLUGIN_TYPES.issuperset(pool.instance_names) for pool in pools
+        ):
+            efa["supportedInstanceLabels"] = {"keys": [names.EFA_LABEL], "values": ["true"]}
         self._release(pins.EFA_PLUGIN, "kube-system", efa)
         # The handler only cordons and taints the node, so that users get the full two minutes to save their work.
         notices = {

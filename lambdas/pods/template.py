@@ -35,9 +35,9 @@ def new_name(suffix: str) -> str:
 
 def instance_of(node: Node, settings: Settings) -> catalogue.Instance:
     """The node's instance type. Its label comes first, since a pool's type can change while its nodes run."""
-    pooled = (pool.instance_type for pool in settings.pools if pool.name == node.pool)
+    pooled = (pool.instance for pool in settings.pools if pool.name == node.pool)
     default = catalogue.MACHINE_TYPES[node.labels[names.GPU_TYPE_LABEL]].instance_types[0]
-    return catalogue.INSTANCES.get(node.instance_type) or catalogue.INSTANCES[next(pooled, default)]
+    return settings.instance(node.instance_type) or next(pooled, None) or catalogue.INSTANCES[default]
 
 
 def dev_pod(

@@ -113,7 +113,7 @@ def parse(message: Message, user_id: str, settings: Settings, now: float) -> Res
 
 @cache
 def units_of(pool: PoolSettings) -> Mapping[str, int]:
-    return catalogue.units_per_node(pool.machine_type, catalogue.INSTANCES[pool.instance_type], pool.mig_gpus)
+    return catalogue.units_per_node(pool.machine_type, pool.instance, pool.mig_gpus)
 
 
 def offered_types(settings: Settings) -> list[str]:
@@ -239,7 +239,7 @@ def _with_image(message: Message, row: Reservation, settings: Settings) -> Reser
         raise Rejected(f"{quoted(image)} is not an image's name, such as nvcr.io/nvidia/pytorch:25.01-py3.")
     if image and built:
         raise Rejected("Give --dockerimage or --dockerfile, not both.")
-    if built and any(catalogue.INSTANCES[p.instance_type].arch != catalogue.X86_64 for p in pools_for(row, settings)):
+    if built and any(p.instance.arch != catalogue.X86_64 for p in pools_for(row, settings)):
         raise Rejected(f"Only x86_64 images are built here. For {row.gpu_type}, push one and use --dockerimage.")
     preserved = _flag(message, "preserve_entrypoint")
     if preserved and not (image or built):

@@ -30,6 +30,8 @@ class Charge:
     """An average over the week, so a fraction for spare nodes that follow the clock."""
     at_full: int = 1
     basis: Basis = Basis.LIST
+    alternatives: tuple[str, ...] = ()
+    """Items that AWS may bill in place of `item`."""
 
 
 def _each(label: str, item: str, count: int = 1) -> Charge:
@@ -115,7 +117,7 @@ def of_group(group: NodeGroup) -> Iterator[Charge]:
     # A reservation is billed whether or not anything runs in it.
     billed = group.max_size if group.reservation else running
     label = f"{group.name}: {group.instance_type}, {group.market.value}"
-    yield Charge(label, group.instance_type, billed, group.max_size, basis)
+    yield Charge(label, group.instance_types[0], billed, group.max_size, basis, group.instance_types[1:])
     for disk in group.disks:
         kind = str(dig(disk, "volumeType"))
         for key, (unit, suffix, included) in _DISK_PARTS.items():

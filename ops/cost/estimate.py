@@ -25,7 +25,7 @@ class Amount:
     """The quantity of each item that has no price."""
     prepaid: Counter[str] = field(default_factory=Counter)
     ceiling: bool = False
-    """Whether this is an upper bound, because it counts spot nodes at their on-demand price."""
+    """Whether this is an upper bound, because it counts spot at the on-demand price, or a list at its dearest."""
 
     def __add__(self, other: "Amount") -> "Amount":
         unknown, prepaid = self.unknown + other.unknown, self.prepaid + other.prepaid
@@ -57,6 +57,13 @@ class Line:
     price: float | None
     """The monthly price of one item or, for a usage-based charge, the price of one unit."""
 
+    @classmethod
+    def of(cls, region: str, charge: Charge, prices: Prices) -> "Line":
+        """Prices a charge at the dearest of its items. If any has no price, the charge has none."""
+        found = {item: prices.monthly(region, item) for item in (charge.item, *charge.alternatives)}
+        item = max(found, key=lambda each: math.inf if (price := found[each]) is None else price)
+        return cls(region, replace(charge, item=item), found[item])
+
     @property
     def at_rest(self) -> Amount:
         return self._amount(self.charge.at_rest)
@@ -78,7 +85,7 @@ class Line:
             return Amount(prepaid=owed)
         if self.price is None:
             return Amount(unknown=owed)
-        return Amount(count * self.price, ceiling=self.charge.basis is Basis.SPOT)
+        return Amount(count * self.price, ceiling=self.charge.basis is Basis.SPOT or bool(self.charge.alternatives))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -115,10 +122,16 @@ class Estimate:
 
     @property
     def footnote(self) -> str:
-        spot = " Spot is counted at the on-demand price." if self.at_full.ceiling else ""
+        capped = [line.charge for line in self.lines if line.at_full.ceiling]
+        notes = {
+            " Spot is counted at the on-demand price.": any(each.basis is Basis.SPOT for each in capped),
+            " A list of instance types is counted at its dearest.": any(each.alternatives for each in capped),
+            " `gpufleet prices refresh` fetches missing prices.": bool(self.at_full.unknown),
+        }
+        caveats = "".join(text for text, applies in notes.items() if applies)
         uses = ", ".join(self._use(label) for label in sorted({line.charge.label for line in self.usage_based}))
         excluded = f"{uses}, users' disks and data transfer" if uses else "data transfer"
-        return f"List prices from the table of {self.date}.{spot} Billed by use, and not counted: {excluded}."
+        return f"List prices from the table of {self.date}.{caveats} Billed by use, and not counted: {excluded}."
 
     def _use(self, label: str) -> str:
         lines = [line for line in self.usage_based if line.charge.label == label]
@@ -147,7 +160,7 @@ def estimate(resources: Iterable[Resource], prices: Prices) -> Estimate:
         key = (region or NO_REGION, charge.label)
         had = merged.get(key, replace(charge, at_rest=0, at_full=0))
         merged[key] = replace(had, at_rest=had.at_rest + charge.at_rest, at_full=had.at_full + charge.at_full)
-    lines = [Line(region, charge, prices.monthly(region, charge.item)) for (region, _), charge in merged.items()]
+    lines = [Line.of(region, charge, prices) for (region, _), charge in merged.items()]
     # Pools first, then the most expensive.
     lines.sort(key=lambda line: (line.region, "." not in line.charge.item, -line.at_full.usd, line.charge.label))
     fixed = [line for line in lines if line.charge.at_full]

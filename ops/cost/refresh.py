@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
+from itertools import chain
 from typing import Any
 
 import boto3
@@ -15,7 +16,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from ...awsclient.session import OperationError
 from ...lambdas.clients.aws import paged
-from ...spec.catalogue import INSTANCES
+from ...spec.catalogue import MACHINE_TYPES
 from ...spec.prices import EVERY_REGION, UNITS, Prices
 from ...spec.regions import REGIONS
 
@@ -54,36 +55,46 @@ QUERIES = {
     "nat-data": Query("AmazonEC2", "NatGateway-Bytes", {"productFamily": "NAT Gateway"}),
     "nlb": Query("AWSELB", "LoadBalancerUsage", {"productFamily": "Load Balancer-Network"}),
     "secret": Query("AWSSecretsManager", "AWSSecretsManager-Secrets?", {"productFamily": "Secret"}),
-    # Capacity Blocks and unused reservations have usage types of their own.
-    **{name: Query("AmazonEC2", f"BoxUsage:{re.escape(name)}", {"instanceType": name, **_LINUX}) for name in INSTANCES},
 }
 
 
 def fetch(today: date) -> Prices:
-    """Fetches every price, or raises OperationError. An instance type for which AWS lists no price is left out."""
+    """Fetches every price, or raises OperationError. It takes every instance type, so described ones are priced too."""
     config = Config(retries={"mode": "adaptive", "max_attempts": 8})
     try:
         client = boto3.Session().client("pricing", API_REGION, config=config)
         with ThreadPoolExecutor(4) as pool:
-            found = dict(zip(QUERIES, pool.map(lambda item: _prices(client, item), QUERIES), strict=True))
+            units = list(chain.from_iterable(pool.map(lambda item: _unit_prices(client, item), QUERIES)))
+            instances = list(chain.from_iterable(pool.map(lambda region: _instance_prices(client, region), REGIONS)))
     except (BotoCoreError, ClientError) as error:
         raise OperationError(f"{error}. This needs AWS credentials that allow pricing:GetProducts.") from None
-    if not any(found[name] for name in INSTANCES):
+    if not instances:
         raise OperationError("The Pricing API listed no instance prices.")
     usd: dict[str, dict[str, float]] = {}
-    for item, by_region in found.items():
-        for region, price in by_region.items():
-            usd.setdefault(region, {})[item] = price
+    for region, item, price in (*units, *instances):
+        if usd.setdefault(region, {}).setdefault(item, price) != price:
+            raise OperationError(f"The Pricing API lists two prices for {item} in {region}.")
     return Prices(today, usd)
 
 
 def unpriced(prices: Prices) -> list[str]:
-    """The items that have a price in no region."""
-    return [item for item in (*INSTANCES, *UNITS) if not any(item in items for items in prices.usd.values())]
+    """The units and default instance types that have a price in no region."""
+    defaults = dict.fromkeys(name for machine in MACHINE_TYPES.values() for name in machine.instance_types)
+    return [item for item in (*defaults, *UNITS) if not any(item in items for items in prices.usd.values())]
 
 
-def _prices(client: Any, item: str) -> dict[str, float]:
-    query, by_region = QUERIES[item], dict[str, float]()
+def _unit_prices(client: Any, item: str) -> list[tuple[str, str, float]]:
+    return [(region, item, price) for region, _, price in _products(client, QUERIES[item])]
+
+
+def _instance_prices(client: Any, region: str) -> list[tuple[str, str, float]]:
+    # Capacity Blocks and unused reservations have usage types of their own.
+    query = Query("AmazonEC2", r"BoxUsage:[\w.-]+", {"regionCode": region, **_LINUX})
+    return [(region, attributes["instanceType"], price) for _, attributes, price in _products(client, query)]
+
+
+def _products(client: Any, query: Query) -> Iterator[tuple[str, Mapping[str, str], float]]:
+    """Yields the region, attributes and price of each product that matches and is for sale."""
     filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in query.filters.items()]
     products = paged(client, "get_products", "PriceList", ServiceCode=query.service, Filters=filters)
     for product in map(json.loads, products):
@@ -91,9 +102,8 @@ def _prices(client: Any, item: str) -> dict[str, float]:
         region = attributes.get("regionCode") or (EVERY_REGION if attributes.get("location") == "Any" else None)
         if (region in REGIONS or region == EVERY_REGION) and query.matches(attributes):
             _, price = min(_paid_tiers(product), default=(0, None))
-            if price and by_region.setdefault(str(region), price) != price:
-                raise OperationError(f"The Pricing API lists two prices for {item} in {region}.")
-    return by_region
+            if price:
+                yield str(region), attributes, price
 
 
 def _paid_tiers(product: Mapping[str, Any]) -> Iterator[tuple[float, float]]:

@@ -6,10 +6,14 @@ from datetime import timedelta
 from typing import Any
 
 from ...awsclient.calls import ignoring
+from ...spec.catalogue import Instance
 from ...spec.config.advice import WARNING_PERIOD
 from ...spec.config.build_layout import resolve_builds
+from ...spec.config.errors import show
+from ...spec.config.instance_types import description_of
 from ...spec.config.layout import PoolLayout, resolve_region
 from ...spec.config.models import CapacityBlock
+from ...spec.ec2_types import Unsupported, instance_from, unsupported
 from ...spec.names import Names
 from ...spec.pool_operations import OperationKind, operations_in
 from ..pool_operations import read_lease
@@ -34,7 +38,11 @@ def account_plan(ctx: CheckContext) -> Iterator[Finding]:
 
 def offerings(ctx: CheckContext) -> Iterator[Finding]:
     layout = resolve_region(ctx.config, ctx.region)
-    wanted = [(f"pool {pool.name}", pool.instance.name, pool.zones) for pool in layout.pools]
+    wanted = [
+        (f"pool {pool.name}", name, layout.zones_of(pool, name))
+        for pool in layout.pools
+        for name in pool.instance_names
+    ]
     wanted.append(("systemPool", layout.system_instance.name, layout.system_zones))
     if (builds := resolve_builds(ctx.config, layout)) and builds.builder:
         wanted.append(("buildCache", builds.builder.name, builds.zones))
@@ -51,6 +59,34 @@ def offerings(ctx: CheckContext) -> Iterator[Finding]:
             yield report(f"{what}: {kind} is not offered in {', '.join(missing)}", fix)
         else:
             yield ok(f"{what}: {kind} is offered in {', '.join(zones)}")
+
+
+def described_types(ctx: CheckContext) -> Iterator[Finding]:
+    """Compares the stack's descriptions with EC2's. A region describes only the types that it offers."""
+    layout = resolve_region(ctx.config, ctx.region)
+    builds = resolve_builds(ctx.config, layout)
+    used = [layout.system_instance, builds and builds.builder, *(i for pool in layout.pools for i in pool.instances)]
+    for name, instance in sorted({each.name: each for each in used if each}.items()):
+        if name in ctx.config.instance_types:
+            yield from run_check(name, _described_type, ctx, instance)
+
+
+def _described_type(ctx: CheckContext, instance: Instance) -> Iterator[Finding]:
+    what, found = f"instanceTypes.{instance.name}", []
+    with ignoring("InvalidInstanceType"):
+        found = ctx["ec2"].describe_instance_types(InstanceTypes=[instance.name])["InstanceTypes"]
+    if not found:
+        yield failure(f"{what}: EC2 has no such type in {ctx.region}", "correct the name, or use another region")
+        return
+    if (reason := unsupported(found[0])) and reason is not Unsupported.FAMILY:
+        yield failure(f"{what} {reason.value}", "use another type")
+        return
+    ours, actual = description_of(instance), description_of(instance_from(found[0]))
+    if wrong := {key: value for key, value in actual.items() if ours[key] != value}:
+        fix = ", ".join(f"{key}: {show(value)}" for key, value in wrong.items())
+        yield failure(f"{what} differs from EC2's description in {', '.join(wrong)}", f"set {fix}")
+    else:
+        yield ok(f"{what} is as EC2 describes it")
 
 
 def reservations(ctx: CheckContext) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...awsclient.calls import ignoring
 from ...components.account.amis import ami_families, stock_parameter
+from ...spec.autoscaling import launch_template
 from ...spec.catalogue import X86_64
 from ...spec.config.layout import resolve_region
 from ..plan.groups import TEMPLATE
@@ -54,7 +55,7 @@ def launch_templates(ctx: CheckContext) -> Iterator[Finding]:
     if not templates:
         return
     groups = ctx.all("autoscaling", "describe_auto_scaling_groups", "AutoScalingGroups")
-    used = {each["LaunchTemplateId"]: each.get("Version") for group in groups if (each := group.get("LaunchTemplate"))}
+    used = dict(map(launch_template, groups))
     for template in templates:
         version = used.get(template["LaunchTemplateId"]) or str(template["DefaultVersionNumber"])
         yield from run_check(template["LaunchTemplateName"], _template_ami, ctx, template, version)

@@ -28,6 +28,7 @@ _IN_EACH_REGION: dict[str, Check] = {
     "adopted": imports.adopted,
     "session names": session_names.session_names,
     "instance types": capacity.offerings,
+    "described types": capacity.described_types,
     "reservations": capacity.reservations,
     "drains": capacity.drains,
     "add-ons": releases.addons,

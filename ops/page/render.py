@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...spec.catalogue import INSTANCES
 from ...spec.config.layout import RegionLayout
 from ..cost.charges import of_group
 from ..cost.estimate import Estimate, Line
@@ -79,8 +78,8 @@ def _region(review: Review, layout: RegionLayout, groups: Sequence[NodeGroup]) -
     cost = review.cost.within(layout.name)
     pools = []
     for group in groups:
-        instance, charge = INSTANCES.get(group.instance_type), next(of_group(group))
-        line = Line(layout.name, charge, review.prices.monthly(layout.name, charge.item))
+        instance = review.config.instances.get(group.instance_types[0])
+        line = Line.of(layout.name, next(of_group(group)), review.prices)
         gpu, gpus = (instance.gpu.name, instance.gpus) if instance and instance.gpu else ("", 0)
         pools.append(Pool(group, gpu, gpus, line))
     pools.sort(key=lambda pool: (not pool.group.pool, not pool.gpu, pool.group.name))

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ...spec.names import POOL_TAG, SPARE_TAG
+from ...spec.catalogue import INSTANCES
+from ...spec.names import POOL_TAG, SPARE_TAG, VCPUS_TAG
 from ...spec.settings import Market
 from .resource import UNKNOWN, Resource, as_int, as_list, dig
 
@@ -51,9 +52,27 @@ class NodeGroup:
         return str(self.max_size) if self.min_size == self.max_size else f"{self.min_size}-{self.max_size}"
 
     @property
+    def mixed(self) -> Any:
+        """The mixed instances policy, if the group has one."""
+        return self.resource.inputs.get("mixedInstancesPolicy")
+
+    @property
+    def instance_types(self) -> tuple[str, ...]:
+        """In order of preference."""
+        given = [dig(each, "instanceType") for each in as_list(dig(self.mixed, "launchTemplate", "overrides"))]
+        given = given or [self.template.get("instanceType")]
+        return tuple(each if isinstance(each, str) and each != UNKNOWN else "unknown" for each in given)
+
+    @property
     def instance_type(self) -> str:
-        given = self.template.get("instanceType")
-        return given if isinstance(given, str) and given != UNKNOWN else "unknown"
+        """The instance types, as text to show."""
+        return " or ".join(self.instance_types)
+
+    def vcpus_of(self, instance_type: str) -> int:
+        """The vCPUs of one of its types or, if the stack describes any, of its largest. 0 if that is unknown."""
+        if described := self._tag(VCPUS_TAG):
+            return int(described)
+        return INSTANCES[instance_type].vcpus if instance_type in INSTANCES else 0
 
     @property
     def reservation(self) -> str | None:
@@ -62,10 +81,17 @@ class NodeGroup:
 
     @property
     def market(self) -> Market:
+        if dig(self.mixed, "instancesDistribution", "onDemandPercentageAboveBaseCapacity") == 0:
+            return Market.SPOT
         bought = dig(self.template, "instanceMarketOptions", "marketType")
         if bought in (Market.SPOT.value, Market.CAPACITY_BLOCK.value):
             return Market(bought)
         return Market.RESERVATION if self.reservation else Market.ON_DEMAND
+
+    def replaces_nodes_of(self, old: "NodeGroup") -> bool:
+        """Whether Auto Scaling replaces the running nodes: under a mixed instances policy, those of another market."""
+        before = Market.ON_DEMAND if old.market is Market.RESERVATION else old.market
+        return bool(self.mixed and old.template) and before is not self.market
 
     @property
     def disks(self) -> list[dict[str, Any]]:

@@ -145,6 +145,9 @@ def _nodes(change: Change, old: NodeGroup, new: NodeGroup | None) -> Iterator[Da
     if new.zones and (left := set(old.zones) - set(new.zones)):
         forced = quoted("vpcZoneIdentifiers")
         yield Danger(f"{pool} leaves {quoted_list(left)}, as {forced} changes: Auto Scaling may end its nodes there.")
+    if new.replaces_nodes_of(old):
+        cause = f"lists instance types and goes from {old.market.value} to {new.market.value}"
+        yield Danger(f"{pool} {cause}: Auto Scaling replaces its running nodes.")
 
 
 def _unprotected(comparison: Comparison) -> Iterator[Danger]:

@@ -59,7 +59,8 @@ def _propagate(after: Sequence[Resource], fields: dict[str, set[str]]) -> None:
         for user in users[source.urn]:
             reached = {path for path, text in _texts(user.inputs) if source.id in text} if replaced else set()
             if changed and (source.type, user.type) == (TEMPLATE, GROUP):
-                reached.add("launchTemplate.version")
+                mixed = "mixedInstancesPolicy.launchTemplate.launchTemplateSpecification"
+                reached.add(f"{mixed if user.inputs.get('mixedInstancesPolicy') else 'launchTemplate'}.version")
             if not reached <= fields[user.urn]:
                 fields[user.urn] |= reached
                 pending.append(user)

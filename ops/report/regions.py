@@ -118,7 +118,8 @@ def _edits(change: Change, old: NodeGroup, new: NodeGroup) -> Iterator[str]:
     later += [f"new {quoted_list(rest)}"] if (rest := changed - _DESCRIBED) else []
     yield from now
     if later:
-        yield f"gets {', '.join(later)}{'' if change.op is Op.REPLACE else ', on new nodes only'}"
+        at_once = change.op is Op.REPLACE or new.replaces_nodes_of(old)
+        yield f"gets {', '.join(later)}{'' if at_once else ', on new nodes only'}"
         if old.reservation and old.reservation != new.reservation and not change.destroys:
             yield "running nodes stay in the old reservation until you roll the pool"
     elif not now:

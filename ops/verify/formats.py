@@ -60,7 +60,7 @@ def as_report(regions: Sequence[Region], results: Sequence[Result]) -> str:
     for region in regions:
         layout, local = region.layout, [result for result in results if result.region == region.label]
         pools = ", ".join(
-            f"{pool.name} ({pool.min_size} to {pool.max_size} {pool.config.market} {pool.instance.name})"
+            f"{pool.name} ({pool.min_size} to {pool.max_size} {pool.config.market} {' or '.join(pool.instance_names)})"
             for pool in layout.pools
         )
         about = f"Kubernetes {layout.kubernetes_version}, AMI {layout.ami_release}. Pools: {pools}."

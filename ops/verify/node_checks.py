@@ -9,7 +9,7 @@ from ...lambdas.pods.objects import Node
 from ...lambdas.scheduling.snapshot import BLOCK_DRAIN
 from ...lambdas.scheduling.timeouts import NODE_START_TIMEOUT
 from ...spec import mig, names
-from ...spec.autoscaling import remaining_instances
+from ...spec.autoscaling import launch_template, remaining_instances
 from ...spec.config.layout import PoolLayout
 from . import evidence
 from .region import Region
@@ -86,12 +86,8 @@ def is_outdated(region: Region, pool: PoolLayout, instance: str) -> bool:
 
 def _outdated(group: dict[str, Any]) -> list[str]:
     """Returns the instances from an earlier launch template, which `pulumi up` does not replace."""
-
-    def template(each: dict[str, Any]) -> list[str | None]:
-        return [each.get("LaunchTemplate", {}).get(key) for key in ("LaunchTemplateId", "Version")]
-
     known = (each for each in group["Instances"] if "LaunchTemplate" in each)
-    return [each["InstanceId"] for each in known if template(each) != template(group)]
+    return [each["InstanceId"] for each in known if launch_template(each) != launch_template(group)]
 
 
 def _has_other_layout(pool: PoolLayout, node: Node) -> bool:
@@ -129,7 +125,7 @@ def _problem(pool: PoolLayout, node: Node | None) -> tuple[str, str] | None:
     if node.fault:
         return f"is marked as faulty ({node.fault})", "a GPU has failed"
     # A node keeps the instance type that it was launched with, whatever its pool says now.
-    if node.labels.get("node.kubernetes.io/instance-type") != pool.instance.name:
+    if node.labels.get("node.kubernetes.io/instance-type") not in pool.instance_names:
         return None
     if node.units != pool.units:
         cause = "a GPU has failed, or the node predates its pool's MIG layout" if node.units else _NO_PLUGIN

@@ -85,7 +85,7 @@ def cost(regions: Sequence[Region]) -> list[str]:
 
 
 def _nodes(region: Region, target: Target) -> str:
-    prices = {pool.instance.name: shipped().of(region.name, pool.instance.name) for pool in target.elastic}
+    prices = {name: shipped().of(region.name, name) for pool in target.elastic for name in pool.instance_names}
     instance = max(prices, key=lambda name: prices[name] or float("inf"))
     count = 2 if region.options.runs("efa") and "efa" in target.checks else 1
     text, idle = f"{target.name} may start {count} {instance}", region.config.limits.idle_node_minutes

@@ -56,6 +56,9 @@ def _region(layout: RegionLayout) -> Iterator[str]:
             yield f"{path}: the gpu-dev client lists {pool.config.type}, but cannot reserve it"
         elif 1 < client_max > instance.gpus:
             yield f"{path}: the client expects {client_max} GPUs on a node, but {instance.name} has {instance.gpus}"
+        if instance.gpu and not instance.efa_devices and any(each.efa_devices for each in pool.instances):
+            without = next(each.name for each in pool.instances if not each.efa_devices)
+            yield f"{path}: {without} has no EFA, so none of the pool's nodes gets it"
         if pool.config.capacity and not set(pool.zones) & set(region.zones_offering(instance.name)):
             yield f"{path}: {instance.name} is not known to be offered in {pool.zones[0]}; check the reservation's zone"
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .. import catalogue
 from ..buildcache import BuildCacheSettings, Project, user_variables
 from ..catalogue import ARM64, X86_64, Instance
 from .buildcache import BuildCache
 from .errors import KeyPath, Problem
+from .instance_checks import too_small
 from .layout import RegionLayout, resolve_region
 from .models import FleetConfig
 
@@ -66,7 +66,7 @@ def resolve_builds(fleet: FleetConfig, layout: RegionLayout) -> BuildLayout | No
     project = _project(
         fleet, recipe, [resolve_region(fleet, name) for name in (build_region, *followers)], config.keep_trees
     )
-    builder = None if config.from_primary else _builder(config, layout)
+    builder = None if config.from_primary else _builder(fleet, config, layout)
     zones = _zones(layout, builder.name) if builder else ()
     return BuildLayout(config, project, recipe.token_secret, builder, zones, bool(followers))
 
@@ -98,9 +98,11 @@ def _region_problems(fleet: FleetConfig, layout: RegionLayout) -> Iterator[tuple
             yield "repository", "is required; give a git URL, or set preset: pytorch or fromPrimary: true"
         if not config.preset and not config.command:
             yield "command", "is required; give what builds the project, such as: cmake -B build && cmake --build build"
-        builder = _builder(config, layout)
+        builder = _builder(fleet, config, layout)
         if builder.gpu:
             yield "instanceType", f"{builder.name} has GPUs, which a build does not use; use a CPU type"
+        elif small := too_small(builder):
+            yield "instanceType", f"{builder.name} {small}; use a larger type"
         elif builder.arch not in layout.architectures:
             yield "instanceType", f"{builder.name} is {builder.arch}, and no pool here could run what it builds"
         elif not _zones(layout, builder.name):
@@ -144,10 +146,10 @@ def _cuda(layouts: list[RegionLayout]) -> dict[str, str]:
     return {"TORCH_CUDA_ARCH_LIST": ";".join(usable)} if usable else {"USE_CUDA": "0"}
 
 
-def _builder(config: BuildCache, layout: RegionLayout) -> Instance:
+def _builder(fleet: FleetConfig, config: BuildCache, layout: RegionLayout) -> Instance:
     choices = _BUILDERS[X86_64 if X86_64 in layout.architectures else ARM64]
     offered = next((name for name in choices if _zones(layout, name)), choices[0])
-    return catalogue.INSTANCES[config.instance_type or offered]
+    return fleet.instances.get(config.instance_type or "") or fleet.instances[offered]
 
 
 def _zones(layout: RegionLayout, instance_type: str) -> tuple[str, ...]:

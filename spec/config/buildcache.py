@@ -7,6 +7,7 @@ from pydantic import Field
 
 from . import values as v
 from .errors import show
+from .instance_types import InstanceTypeName
 from .model import Model
 
 _MAX_TEXT_LENGTH = 8000
@@ -81,7 +82,7 @@ class BuildCache(Model):
     """The ARN of a Secrets Manager secret with a token for a private repository. All users can then read the code."""
     from_primary: v.Flag = False
     """Whether to use the primary region's project and archives instead of building in this region."""
-    instance_type: v.InstanceType | None = None
+    instance_type: InstanceTypeName | None = None
     """The build node's type. Default: m7i.48xlarge or the next largest offered; c7g.8xlarge if all pools are arm64."""
     pinned: v.Flag = False
     """Whether to keep the build node running, so that builds do not wait for it to boot."""

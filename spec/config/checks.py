@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
-from .. import catalogue, subnets
+from .. import catalogue, mig, subnets
 from ..regions import NO_CONTROL_PLANE_ZONES
 from ..roles import by_key, identity_kind, role_account, role_key, role_name
-from . import adoption_checks, build_layout, runner_sets, workflows
+from . import adoption_checks, build_layout, instance_checks, runner_sets, workflows
 from .domains import conflicts
 from .errors import KeyPath, Problem
 from .layout import PoolLayout, RegionLayout, resolve_region
@@ -28,6 +28,14 @@ def _error(base: KeyPath, key: str, text: str, *also: str) -> Finding:
 
 
 def check(fleet: FleetConfig) -> Iterator[Finding]:
+    unknown = [Finding(*found) for found in instance_checks.unknown(fleet)]
+    yield from unknown
+    yield from (Finding(*found) for found in instance_checks.descriptions(fleet))
+    replaced = {finding.problem.path for finding in unknown}
+    yield from (finding for finding in _resolved(fleet) if replaced.isdisjoint(finding.rests_on))
+
+
+def _resolved(fleet: FleetConfig) -> Iterator[Finding]:
     layouts = [resolve_region(fleet, name) for name in sorted(fleet.regions)]
     yield from _primary(fleet)
     yield from _roles(fleet)
@@ -44,16 +52,16 @@ def check(fleet: FleetConfig) -> Iterator[Finding]:
     yield from (Finding(*found) for found in runner_sets.problems(fleet, layouts))
     for layout in layouts:
         yield from _zones(layout)
-        yield from _system_pool(layout)
+        yield from _system_pool(fleet, layout)
         yield from () if layout.config.vpc else _addresses(layout)
         yield from _warm_pool(layout)
         for pool in layout.pools:
             base = ("regions", layout.name, "pools", pool.name)
             yield from _market(base, pool)
             yield from _spare(base, pool)
-            yield from _hardware(base, pool)
+            yield from _hardware(base, fleet, layout, pool)
             yield from _driver(base, pool)
-            yield from _placement(base, layout, pool)
+            yield from _placement(base, fleet, layout, pool)
 
 
 def _primary(fleet: FleetConfig) -> Iterator[Finding]:
@@ -148,7 +156,11 @@ def _shared_capacity(layouts: list[RegionLayout]) -> Iterator[Finding]:
 
 
 def _zone_not_in_region(layout: RegionLayout, zone: str) -> str:
-    return f"{zone} is not in {layout.name}; use one of {', '.join(layout.region.zones)}"
+    choices = f"use one of {', '.join(layout.region.zones)}"
+    if not zone.startswith(layout.region.zone_prefix):
+        return f"{zone} is not in {layout.name}; {choices}"
+    fix = "or, if AWS has added it, give a pool this zone and assumeOffered: true"
+    return f"{zone} is not in gpufleet's table for {layout.name}; {choices} ({fix})"
 
 
 def _zones(layout: RegionLayout) -> Iterator[Finding]:
@@ -164,13 +176,17 @@ def _zones(layout: RegionLayout) -> Iterator[Finding]:
         yield _error(base, "controlPlaneZones", f"names only {layout.control_plane_zones[0]}; EKS needs two zones")
 
 
-def _system_pool(layout: RegionLayout) -> Iterator[Finding]:
+def _system_pool(fleet: FleetConfig, layout: RegionLayout) -> Iterator[Finding]:
     base, instance = ("regions", layout.name), layout.system_instance
-    if instance.gpu or instance.arch != catalogue.X86_64:
-        choices = ", ".join(catalogue.MACHINE_TYPES["cpu-x86"].allowed_instance_types)
-        yield _error(
-            base, "systemPool.instanceType", f"{instance.name} is not a plain x86_64 type; use one of {choices}"
-        )
+    plain = catalogue.MACHINE_TYPES["cpu-x86"]
+
+    def suits(each: catalogue.Instance) -> bool:
+        return plain.fits(each) and not instance_checks.too_small(each)
+
+    if not suits(instance):
+        why = instance_checks.too_small(instance) if plain.fits(instance) else "is not a plain x86_64 type"
+        hint = instance_checks.nearest(instance, filter(suits, fleet.instances.values()), layout.name)
+        yield _error(base, "systemPool.instanceType", f"{instance.name} {why}; use {hint}")
     elif not layout.system_zones and set(layout.node_zones) <= set(layout.region.all_zones):
         text = f"{instance.name} is offered in none of {', '.join(layout.node_zones)}; add a zone or change the type"
         yield _error(base, "systemPool.instanceType", text, "zones")
@@ -210,6 +226,9 @@ def _market(base: KeyPath, pool: PoolLayout) -> Iterator[Finding]:
         yield _error(base, "capacityBlock", "cannot be combined with reservation; make a pool for each")
     if config.spot and config.capacity:
         yield _error(base, "spot", "true cannot be combined with a reservation or block; remove one, or make two pools")
+    if config.capacity and len(config.instance_types) > 1:
+        text = "cannot be a list with a reservation or block, which holds one type; give that one, or make two pools"
+        yield _error(base, "instanceType", text)
     if config.capacity and not config.zone:
         yield _error(base, "zone", "is required with a reservation or block; give the id of the zone that it is in")
     if config.capacity_block and 0 < config.size.min < config.size.max:
@@ -232,19 +251,27 @@ def _spare(base: KeyPath, pool: PoolLayout) -> Iterator[Finding]:
         yield _error(base, "spare", f"{most} nodes are more than the pool's max of {size.max}; lower it", "size")
 
 
-def _hardware(base: KeyPath, pool: PoolLayout) -> Iterator[Finding]:
-    config, instance = pool.config, pool.instance
-    allowed = catalogue.MACHINE_TYPES[config.type].allowed_instance_types
-    if instance.name not in allowed:
-        text = f"{instance.name} is not of type {config.type}; use one of {', '.join(allowed)}"
-        yield _error(base, "instanceType", text, "type")
+def _hardware(base: KeyPath, fleet: FleetConfig, layout: RegionLayout, pool: PoolLayout) -> Iterator[Finding]:
+    config, instance, machine = pool.config, pool.instance, catalogue.MACHINE_TYPES[pool.config.type]
+    keys = ((*base, "type"), (*base, "instanceType"), *(("instanceTypes", name) for name in pool.instance_names))
+    if other := next((each for each in pool.instances if not machine.fits(each)), None):
+        hint = instance_checks.nearest(other, filter(machine.fits, fleet.instances.values()), layout.name)
+        own = next((name for name, each in catalogue.MACHINE_TYPES.items() if each.fits(other)), None)
+        text = f"{other.name} is not of type {config.type}; use {hint}" + (f", or set type: {own}" if own else "")
+        yield Finding(Problem((*base, "instanceType"), text), keys)
         return
+    for difference in instance_checks.unlike(pool):
+        text = f"{difference}, so one launch template cannot serve both; make a pool for each"
+        yield Finding(Problem((*base, "instanceType"), text), keys)
     if config.capacity_block and not instance.capacity_blocks:
         yield _error(base, "capacityBlock", f"AWS sells no blocks of {instance.name}; use reservation", "type")
     if config.mig and not catalogue.slices_of(config.type):
         why = "has no MIG slices that the client knows" if instance.gpu and instance.gpu.mig_profiles else "has no MIG"
         parents = " or ".join(sorted({part.parent for part in catalogue.SLICES.values()}))
         yield _error(base, "mig", f"{config.type} {why}; remove mig, or use {parents}", "type")
+    elif config.mig and instance.gpus != mig.NODE_GPUS:
+        text = f"needs a node of {mig.NODE_GPUS} GPUs, and {instance.name} has {instance.gpus}; remove it"
+        yield _error(base, "mig", text, "type", "instanceType")
     if config.profiling and not instance.gpu:
         yield _error(base, "profiling", f"true has no effect on {config.type}, which has no GPU; remove it", "type")
 
@@ -254,28 +281,38 @@ def _driver(base: KeyPath, pool: PoolLayout) -> Iterator[Finding]:
     if pool.gpu_driver:
         for key, text in pool.gpu_driver.problems():
             yield _error(base, key, text, "type", "instanceType", "cuda")
+        if config.driver != "ami" and (odd := next(filter(instance_checks.needs_stock_driver, pool.instances), None)):
+            text = f"cannot be replaced on {odd.name}, whose GPU needs the proprietary module; use ami"
+            yield _error(base, "driver", text, "type", "instanceType")
     elif config.driver != "ami" or config.cuda:
         key = "driver" if config.driver != "ami" else "cuda"
         yield _error(base, key, f"has no effect on {config.type}, which has no GPU; remove it", "type", "instanceType")
 
 
-def _placement(base: KeyPath, layout: RegionLayout, pool: PoolLayout) -> Iterator[Finding]:
-    config, region, instance = pool.config, layout.region, pool.instance.name
+def _placement(base: KeyPath, fleet: FleetConfig, layout: RegionLayout, pool: PoolLayout) -> Iterator[Finding]:
+    config, region = pool.config, layout.region
     if config.zone and config.zone not in region.all_zones:
         yield _error(base, "zone", _zone_not_in_region(layout, config.zone))
     elif config.zone and layout.config.zones and config.zone not in layout.config.zones:
         text = f"{config.zone} is not among the region's zones ({', '.join(layout.config.zones)}); add it there"
         yield Finding(Problem((*base, "zone"), text), (("regions", layout.name, "zones"),))
     elif not (config.assume_offered or config.capacity or set(pool.zones) - set(region.all_zones)):
-        offering = region.zones_offering(instance)
-        if not set(pool.zones) & set(offering):
-            allowed = catalogue.MACHINE_TYPES[config.type].allowed_instance_types
-            others = [name for name in allowed if region.zones_offering(name)]
+        machine = catalogue.MACHINE_TYPES[config.type]
+        for instance in pool.instances:
+            offering = region.zones_offering(instance.name)
+            if set(pool.zones) & set(offering):
+                continue
             if offering:
                 fix = f"use {' or '.join(offering)}"
+            elif others := [i for i in fleet.instances.values() if machine.fits(i) and region.zones_offering(i.name)]:
+                fix = f"use instanceType {instance_checks.nearest(instance, others, layout.name)}"
             else:
-                fix = f"use instanceType {' or '.join(others)}" if others else "use another region"
+                fix = "use another region"
+            fix = "take it off the list" if len(pool.instances) > 1 else fix
             where = ", ".join(pool.zones) if offering else layout.name
-            text = f"{instance} is not offered in {where}; {fix} (or, if AWS has added it, set assumeOffered: true)"
-            key = "zone" if config.zone and offering else "instanceType" if config.instance_type else "type"
+            text = (
+                f"{instance.name} is not offered in {where}; {fix} (or, if AWS has added it, set assumeOffered: true)"
+            )
+            by_zone = config.zone and offering and len(pool.instances) == 1
+            key = "zone" if by_zone else "instanceType" if config.instance_type else "type"
             yield _error(base, key, text, "type", "instanceType", "zone")

@@ -1,7 +1,7 @@
 """Resolves a region's settings to their effective values, using only the bundled data tables."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Network
 
 from .. import catalogue, subnets
@@ -18,9 +18,19 @@ from .pool_driver import PoolDriver
 class PoolLayout:
     name: str
     config: Pool
-    instance: Instance
+    instances: tuple[Instance, ...]
+    """In order of preference."""
     zones: tuple[str, ...]
     gpu_driver: PoolDriver | None = None
+
+    @property
+    def instance(self) -> Instance:
+        """The hardware that every node has, whichever of the instance types it is. It bears the first one's name."""
+        return catalogue.least_of(self.instances)
+
+    @property
+    def instance_names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.instances)
 
     @property
     def driver(self) -> str | None:
@@ -113,9 +123,15 @@ class RegionLayout:
     def could_use_reservation(self, pool: PoolLayout) -> bool:
         """Whether the pool's on-demand instances could consume an open Capacity Reservation that another pool uses."""
         return pool.config.market is Market.ON_DEMAND and any(
-            other.config.reservation and other.instance == pool.instance and set(other.zones) & set(pool.zones)
+            other.config.reservation
+            and other.instance.name in pool.instance_names
+            and set(other.zones) & set(pool.zones)
             for other in self.pools
         )
+
+    def zones_of(self, pool: PoolLayout, instance_type: str) -> tuple[str, ...]:
+        """Returns the pool's zones that offer one of its instance types: all of them, if the table knows of none."""
+        return tuple(zone for zone in pool.zones if zone in self.region.zones_offering(instance_type)) or pool.zones
 
     def always_on_units(self) -> Counter[str]:
         """Counts the capacity for warm pods, by type: GPUs, slices or CPU nodes that always run and are not spot."""
@@ -129,14 +145,16 @@ class RegionLayout:
 
 
 def resolve_region(fleet: FleetConfig, name: str) -> RegionLayout:
-    region, config = REGIONS[name], fleet.regions[name]
+    """An unknown instance type gives way to the default, so that validation can go on to the other keys."""
+    config, known = fleet.regions[name], fleet.instances
+    region = _with_assumed_zones(REGIONS[name], config)
     named_zones = {pool.zone for pool in config.pools.values() if pool.zone in region.all_zones}
     offered = sorted(config.vpc.private_subnets) if config.vpc else region.zones
     for_control_plane = [zone for zone in offered if zone not in NO_CONTROL_PLANE_ZONES][:2] or offered
     zones = tuple(sorted(set(config.zones or offered)))
     # The gateway's load balancer can only reach zones in which it has a subnet.
     load_balanced = [zone for zone in zones if not config.vpc or zone in config.vpc.public_subnets]
-    system_type = config.system_pool.instance_type or utility_instance(region, catalogue.X86_64)
+    system = known.get(config.system_pool.instance_type or "") or known[utility_instance(region, catalogue.X86_64)]
     return RegionLayout(
         region=region,
         config=config,
@@ -147,9 +165,15 @@ def resolve_region(fleet: FleetConfig, name: str) -> RegionLayout:
         node_zones=tuple(sorted({*zones, *filter(None, named_zones)})),
         control_plane_zones=tuple(sorted(set(config.control_plane_zones or for_control_plane))),
         pools=tuple(_pool(fleet, region, zones, key, pool) for key, pool in sorted(config.pools.items())),
-        system_instance=catalogue.INSTANCES[system_type],
-        system_zones=tuple(zone for zone in load_balanced if zone in region.zones_offering(system_type)),
+        system_instance=system,
+        system_zones=tuple(zone for zone in load_balanced if zone in region.zones_offering(system.name)),
     )
+
+
+def _with_assumed_zones(region: Region, config: RegionConfig) -> Region:
+    assumed = {pool.zone for pool in config.pools.values() if pool.assume_offered and pool.zone}
+    new = {zone for zone in assumed if zone.startswith(region.zone_prefix)} - set(region.all_zones)
+    return replace(region, all_zones=(*region.all_zones, *sorted(new)))
 
 
 def utility_instance(region: Region, arch: str) -> str:
@@ -159,9 +183,10 @@ def utility_instance(region: Region, arch: str) -> str:
 
 
 def _pool(fleet: FleetConfig, region: Region, zones: tuple[str, ...], name: str, pool: Pool) -> PoolLayout:
-    choices = catalogue.MACHINE_TYPES[pool.type].instance_types
-    instance_type = pool.instance_type or region.first_offered(choices) or choices[0]
-    offering = tuple(zone for zone in zones if zone in region.zones_offering(instance_type))
-    instance = catalogue.INSTANCES[instance_type]
-    driver = PoolDriver.of(fleet, region.name, pool, instance.gpu) if instance.gpu else None
-    return PoolLayout(name, pool, instance, (pool.zone,) if pool.zone else offering or zones, driver)
+    choices, known = catalogue.MACHINE_TYPES[pool.type].instance_types, fleet.instances
+    listed = [each for each in pool.instance_types if each in known] or [region.first_offered(choices) or choices[0]]
+    # Adding a type to the list must never take a zone away, even from one that is only assumed to be offered.
+    offering = {zone for each in listed for zone in set(zones).intersection(region.zones_offering(each)) or zones}
+    instances = tuple(known[each] for each in listed)
+    driver = PoolDriver.of(fleet, region.name, pool, gpu) if (gpu := instances[0].gpu) else None
+    return PoolLayout(name, pool, instances, (pool.zone,) if pool.zone else tuple(sorted(offering)), driver)

@@ -1,11 +1,13 @@
 """The stack configuration models. docs/config.md and the JSON Schema are generated from these classes."""
 
+from collections import ChainMap
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
 from .. import names, pins
-from ..catalogue import ARM64, X86_64
+from ..catalogue import ARM64, INSTANCES, X86_64, Instance
 from ..roles import role_account
 from ..settings import Limits, Market
 from . import access
@@ -19,6 +21,7 @@ from .docker_hub import DockerHub
 from .driver_values import Cuda, Driver
 from .guard import PoolOrRegion
 from .inputs import Deferred
+from .instance_types import MAX_DESCRIBED, InstanceType, InstanceTypeName, InstanceTypeNames
 from .model import Model
 from .monitoring import MonitoringConfig
 from .runners import RunnersConfig
@@ -80,7 +83,7 @@ class Mig(Model):
 
 
 class Pool(Model):
-    """An Auto Scaling group of identical nodes. Renaming a pool replaces it, which terminates its nodes."""
+    """An Auto Scaling group of like nodes. Renaming a pool replaces it, which terminates its nodes."""
 
     type: v.PoolType
     """The machine type that users request with the client, such as `h100`."""
@@ -89,11 +92,12 @@ class Pool(Model):
     spare: tuple[Spare, ...] = Field((), max_length=MAX_WINDOWS)
     """Empty nodes that an elastic pool [keeps ready](capacity.md#keep-spare-nodes-ready), and is billed for. Where
     periods overlap, the largest applies. Default: none."""
-    instance_type: v.InstanceType | None = None
-    """The EC2 instance type, which must have the GPU of `type`. Default: the first such type the region offers."""
+    instance_type: InstanceTypeNames | None = None
+    """The EC2 instance type, which must have the GPU of `type`, or a [list](capacity.md#list-several-types) of like
+    ones to try in turn. Default: the first such type the region offers."""
     zone: v.Zone | None = None
     """The id of the pool's only availability zone. Required with `reservation` or `capacityBlock`.
-    Default: all of the region's zones that offer the instance type."""
+    Default: all of the region's zones that offer one of its instance types."""
     spot: v.Flag = False
     """Whether the pool uses Spot Instances."""
     reservation: Reservation | None = None
@@ -117,7 +121,11 @@ class Pool(Model):
     """The MiB/s at which a new node's root volume [loads from the AMI](images.md#loading-the-ami), billed for each
     launch. Default: EBS loads it on demand, at no charge."""
     assume_offered: v.Flag = False
-    """Whether to accept the instance type in a zone where gpufleet's table, which may be outdated, does not list it."""
+    """Whether to accept a `zone`, or an instance type in a zone, that gpufleet's table does not list yet."""
+
+    @property
+    def instance_types(self) -> tuple[str, ...]:
+        return (self.instance_type,) if isinstance(self.instance_type, str) else self.instance_type or ()
 
     @property
     def capacity(self) -> CapacityBlock | None:
@@ -135,7 +143,7 @@ class SystemPool(Model):
 
     size: Annotated[int, v.integer(1, 20)] = 2
     """The number of system nodes."""
-    instance_type: v.InstanceType | None = None
+    instance_type: InstanceTypeName | None = None
     """The system nodes' instance type: x86_64, with no GPU. Default: m7i.xlarge or, if not offered, m6i.xlarge."""
 
 
@@ -240,6 +248,8 @@ class FleetConfig(Model):
     """The settings of each AWS region, by region name."""
     primary_region: v.RegionName | None = None
     """The region in which AMIs are baked and images are built. Required with two or more regions."""
+    instance_types: dict[InstanceTypeName, InstanceType] = Field({}, max_length=MAX_DESCRIBED)
+    """[Descriptions](capacity.md#describe-a-newer-type) of instance types that gpufleet's table lacks, by name."""
     account_id: v.AccountId | None = None
     """The id of the AWS account to deploy to. If set, deploying to any other account fails."""
     admins: tuple[v.RoleArn, ...] = Field((), max_length=MAX_ROLES)
@@ -317,6 +327,12 @@ class FleetConfig(Model):
         """The id of the target account, if the config reveals it."""
         roles = (role for role in (self.assume_role, *sorted(self.users)) if role and not isinstance(role, Deferred))
         return self.account_id or next(map(role_account, roles), None)
+
+    @property
+    def instances(self) -> Mapping[str, Instance]:
+        """The table's instance types and the stack's own. A description wins, so a newer table changes no pool."""
+        described = {name: each.instance(name) for name, each in self.instance_types.items()}
+        return ChainMap(described, INSTANCES) if described else INSTANCES  # type: ignore[arg-type]
 
     @property
     def primary(self) -> str:

@@ -27,6 +27,7 @@ def region_settings(fleet: FleetConfig, region: str, prices: Prices, **deployed:
         github_url=config.github_url,
         admins=tuple(sorted(set(config.admins))),
         pools=tuple(pool_settings(layout, pool, prices) for pool in layout.pools),
+        described=tuple(config.instances[name] for name in sorted(config.instance_types)),
         warm_pool=layout.config.warm_pool,
         limits=Limits(**config.limits.model_dump()),
         disks=DiskSettings(**config.disks.model_dump()),
@@ -61,5 +62,8 @@ def pool_settings(layout: RegionLayout, pool: PoolLayout, prices: Prices | None 
         ends=capacity.ends.isoformat() if capacity and capacity.ends else None,
         driver=pool.driver,
         old_charts=bool(layout.config.adopted and layout.config.adopted.old_charts),
-        listed=(Choice(pool.instance, pool.zones, prices.of(layout.name, pool.instance.name) if prices else None),),
+        listed=tuple(
+            Choice(each, layout.zones_of(pool, each.name), prices.of(layout.name, each.name) if prices else None)
+            for each in pool.instances
+        ),
     )

@@ -100,8 +100,16 @@ def _zone(value: object) -> str:
             f"{zone} is a zone's name, which differs between accounts; use its id, from: aws ec2 "
             f"describe-availability-zones --region {named[1]} --zone-names {zone} --query 'AvailabilityZones[0].ZoneId'"
         )
-    if not re.fullmatch(r"[a-z]+[0-9]-az[0-9]", zone):
+    if re.fullmatch(r"[a-z]+[0-9](-[a-z0-9]+)+-(az|wlz)[0-9]+", zone):
+        raise ValueError(
+            f"{show(zone)} is a Local Zone or Wavelength Zone; use one of the region's own, such as use2-az1"
+        )
+    if not (number := re.fullmatch(r"[a-z]+[0-9]-az([1-9][0-9]?)", zone)):
         raise ValueError(f"{show(value)} is not a zone id such as use2-az1")
+    if int(number[1]) > subnets.MAX_ZONE_NUMBER:
+        raise ValueError(
+            f"{show(zone)} has no place in the VPC, which holds az1 to az{subnets.MAX_ZONE_NUMBER}; use another"
+        )
     return zone
 
 
@@ -199,7 +207,6 @@ PublicRange = Annotated[IPv4Network, Parsed(_public_range)]
 
 PoolType = Annotated[str, Parsed(_pool_type, enum=list(catalogue.MACHINE_TYPES))]
 ReservableType = Annotated[str, one_of([*catalogue.MACHINE_TYPES, *catalogue.SLICES], "a machine or MIG type")]
-InstanceType = Annotated[str, one_of(catalogue.INSTANCES, "an instance type in the catalogue")]
 KubernetesVersion = Annotated[str, one_of(pins.KUBERNETES_SUPPORT_ENDS, "a version with pinned add-ons")]
 AmiRelease = Annotated[str, matching("v20[0-9]{6}", "an AMI release such as v20260714"), AfterValidator(_ami_release)]
 

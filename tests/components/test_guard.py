@@ -176,3 +176,14 @@ def test_allow_ending_entries_are_parsed_or_rejected(settings):
     for typed in ("h100", "us-east-2/", "us-east-2/*", True):
         with pytest.raises(ConfigError, match="allowEnding"):
             parse(settings | {"allowEnding": [typed]})
+
+
+def test_listing_instance_types_is_refused_only_if_busy_nodes_are_of_another_market(account):
+    refusal, stored = check(markets={REGION: {"busy": "spot", "idle": "spot"}})
+    assert "us-west-1/busy: the pool is moved to another market" in refusal
+    assert "allowEnding: [us-west-1/busy]" in refusal
+    assert "aaaaaaaa" in check(stored, markets=stored["markets"])[0]
+
+    refusal, stored = check(markets={REGION: {"busy": "on-demand"}})
+    assert (refusal, stored["settled"]) == ("", stored["markets"])
+    assert "aaaaaaaa" in check(stored, markets={REGION: {"busy": "spot"}})[0]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from .team_project import POOL, PREVIEW, REGION
+from .team_project import DEPLOY, POOL, PREVIEW, REGION
 
 pytestmark = [pytest.mark.tools, pytest.mark.xdist_group("project")]
 
@@ -166,9 +166,36 @@ def test_an_update_ends_an_idle_pool_and_an_allowed_one_but_leaves_a_new_ami_to_
         config["gpufleet:amiRelease"] = "v20261119"
         config["gpufleet:allowEnding"] = [f"{REGION}/held"]
         del region["pools"]["idle"], region["pools"]["held"]
+        # The update also turns a type into a list, which the next test rolls, and adds a described type.
+        region["pools"]["t4"]["instanceType"] = ["g4dn.12xlarge", "g4dx.12xlarge"]
+        region["pools"]["memory"] = {"type": "cpu-spot", "size": 1, "instanceType": ["x8i.xlarge", "r7i.xlarge"]}
+        config["gpufleet:instanceTypes"] = {
+            "g4dx.12xlarge": {
+                "gpu": "T4",
+                "gpus": 4,
+                "vcpus": 48,
+                "memoryGib": 192,
+                "nvmeGb": 900,
+                "efaDevices": 1,
+                "maxPods": 234,
+            },
+            "x8i.xlarge": {"vcpus": 4, "memoryGib": 64, "maxPods": 58},
+        }
     code, text = project.up()
     assert (code, project.instances(), project.instances("held")) == (0, before, {}), text
     project.becomes(doomed, "failed")
+
+
+def test_a_pod_is_sized_by_the_described_type_of_its_node(project):
+    key = project.reserve(gpu_type="cpu-spot", gpu_count=0, no_persistent_disk=True)
+    row = project.plain_row(key)
+    limits = "jsonpath={.spec.containers[0].resources.limits}"
+    found = project.box.run(
+        ["kubectl", "get", "pod", row["pod_name"], "-n", row["namespace"], "-o", limits], role=DEPLOY
+    )
+    # Four fifths of 64 GiB. The list's other type has 32.
+    assert (row["instance_type"], json.loads(found.stdout)["memory"]) == ("x8i.xlarge", "51Gi")
+    project.cancel(key)
 
 
 def test_roll_spares_a_busy_node_until_it_is_free(project):

@@ -5,7 +5,7 @@ import pytest
 from gpufleet.lambdas.pods.objects import Node, quantity
 from gpufleet.lambdas.pods.shares import share
 from gpufleet.lambdas.reservations.request import units_of
-from gpufleet.spec import catalogue, names, podstate
+from gpufleet.spec import catalogue, mig, names, podstate
 
 from .harness.machines import NODES, node_object
 from .harness.world import pool
@@ -48,7 +48,8 @@ def test_only_a_whole_node_gets_efa_and_huge_pages():
 def test_a_node_full_of_the_smallest_pods_fits_even_with_large_system_reservations(machine):
     for name in machine.allowed_instance_types:
         instance = catalogue.INSTANCES[name]
-        settings = replace(pool(machine.name, 1), instance_type=name, mig_gpus=len(catalogue.slices_of(machine.name)))
+        split = len(catalogue.slices_of(machine.name)) if instance.gpus == mig.NODE_GPUS else 0
+        settings = replace(pool(machine.name, 1), instance_type=name, mig_gpus=split)
         room = {"cpu": instance.vcpus * 0.85, "memory": instance.memory_gib * 0.8 * 2**30}
         node = replace(node_of(settings), allocatable=room)
         sizes = [share(kind, 1, instance, node) for kind, count in units_of(settings).items() for _ in range(count)]

@@ -96,7 +96,7 @@ IN_BLOCK = reserved(capacity_reservation_id=BLOCK)
     [
         ({"instance": "", "mixed": H200}, {"type": "h200", "instanceType": H200[0]}, "new ones are p5e.48xlarge"),
         ({"instance": "p5.48xlarge", "tag": "h100", "mixed": H200[1:]}, {"type": "h200"}, "policy is removed"),
-        ({"mixed": ["g4dn.metal", "g4dn.12xlarge"]}, {"instanceType": "g4dn.12xlarge"}, "mixes g4dn.metal and"),
+        ({"mixed": ["g4dx.12xlarge", "g4dn.12xlarge"]}, {"instanceType": "g4dn.12xlarge"}, "mixes g4dx.12xlarge and"),
         ({"mixed": [], "share": (0, 0)}, {"type": "t4", "spot": True}, "policy is removed"),
         ({"mixed": [], "share": (2, 0)}, {"spot": None}, "policy is removed"),
         ({"tag": "t4-az2", "labels": "GpuType=t4-az2"}, {"type": "t4"}, None),

@@ -111,6 +111,20 @@ def test_a_healthy_account_passes_with_no_more_than_the_read_only_role(account, 
     assert refused_calls(account, before, resources) == {"sts:GetCallerIdentity"}
 
 
+def test_described_types_are_compared_with_ec2s_and_each_listed_type_with_its_zones(account, resources):
+    right = {"vcpus": 64, "memoryGib": 1024, "nvmeGb": 1900, "maxPods": 737}
+    described = {"x2idn.16xlarge": right, "x2idn.24xlarge": right | {"vcpus": 96}, "x9z.16xlarge": right}
+    pools = {"t4": T4, "big": {"type": "cpu-x86", "size": 0, "instanceType": list(described)}}
+    before = set(json.loads(account.page("calls")))
+    assert_just(
+        account.findings(instanceTypes=described, regions=STACK["regions"] | {EAST: {"pools": pools}}),
+        "x2idn.24xlarge differs from EC2's description in memoryGib, nvmeGb; set memoryGib: 1536, nvmeGb: 2850",
+        "instanceTypes.x9z.16xlarge: EC2 has no such type in us-east-2",
+        "pool big: x9z.16xlarge is not offered in use2-az1",
+    )
+    assert refused_calls(account, before, resources) == {"sts:GetCallerIdentity"}
+
+
 def test_quotas_names_rules_and_releases(account, resources):
     west, lower = account("ec2", WEST), account("service-quotas", WEST).request_service_quota_increase
     lower(ServiceCode="ec2", QuotaCode="L-DB2E81BA", DesiredValue=47)

@@ -10,7 +10,8 @@ from .dangling import DANGLING, keys_of
 CHECKED_APART = """
     accountId assumeRole amiRelease regions.*.amiRelease domain domain.name regions.*.domain regions.*.domain.name
     regions.*.cidr regions.*.adopted.serviceCidr regions.*.vpc.egressAddresses.* regions.*.pools.*.*.ends
-    regions.*.zones.* regions.*.controlPlaneZones.* regions.*.pools.*.zone
+    regions.*.zones.* regions.*.controlPlaneZones.* regions.*.pools.*.zone regions.*.*.instanceType
+    regions.*.pools.*.instanceType regions.*.pools.*.instanceType.*
 """
 # Nodes and functions reach these, by routes and with credentials that `doctor` does not have.
 OUTSIDE_AWS = """

@@ -1,5 +1,6 @@
 import gzip
 import json
+from collections import defaultdict
 from ipaddress import IPv4Network
 from itertools import combinations
 from pathlib import Path
@@ -8,7 +9,8 @@ import boto3
 import moto
 import pytest
 
-from gpufleet.spec import catalogue, mig, pins, subnets
+from gpufleet.spec import catalogue, ec2_types, mig, pins, subnets
+from gpufleet.spec.quotas import vcpu_quota
 from gpufleet.spec.regions import NO_CONTROL_PLANE_ZONES, REGIONS
 
 MOTO = Path(moto.__file__).parent / "ec2/resources"
@@ -23,43 +25,64 @@ def described():
     return read(MOTO / "instance_types.json.gz")
 
 
-@pytest.mark.parametrize("instance", catalogue.INSTANCES.values(), ids=lambda instance: instance.name)
-def test_an_instance_is_as_ec2_describes_it(instance, described):
-    facts = described[instance.name]
-    network = facts["NetworkInfo"]
-    gpus = facts.get("GpuInfo", {}).get("Gpus", [{"Count": 0, "MemoryInfo": {"SizeInMiB": 0}}])[0]
-    efa_cards = [
-        card["NetworkCardIndex"] for card in network["NetworkCards"] if "efa-only" in card.get("InterfaceTypes", ())
+def table(*lines):
+    return "".join(",".join(map(str, line)) + "\n" for line in lines)
+
+
+def test_the_tables_are_generated_from_ec2s_data(described, golden):
+    """`--update-golden` takes in the types of a newer moto."""
+    reasons = {name: ec2_types.unsupported(facts) for name, facts in sorted(described.items())}
+    usable = [ec2_types.instance_from(described[name]) for name, reason in reasons.items() if not reason]
+    spelt = [
+        vars(each)
+        | {"gpu": each.gpu.name if each.gpu else "", "capacity_blocks": "yes" if each.capacity_blocks else "no"}
+        for each in usable
     ]
-    assert instance.arch in facts["ProcessorInfo"]["SupportedArchitectures"]
-    assert (instance.vcpus, instance.memory_gib * 1024) == (
-        facts["VCpuInfo"]["DefaultVCpus"],
-        facts["MemoryInfo"]["SizeInMiB"],
-    )
-    assert (instance.gpus, instance.gpu_memory_mib) == (gpus["Count"], gpus["MemoryInfo"]["SizeInMiB"])
-    assert not instance.gpu or instance.gpu.name.partition("/")[0].split()[-1] in gpus["Name"]
-    assert instance.nvme_gb == facts.get("InstanceStorageInfo", {}).get("TotalSizeInGB", 0)
-    assert instance.network_cards == network["MaximumNetworkCards"]
-    assert instance.efa_devices == network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0)
-    assert list(instance.efa_cards) == efa_cards
-    assert (
-        instance.max_pods
-        == network["NetworkCards"][0]["MaximumNetworkInterfaces"] * (network["Ipv4AddressesPerInterface"] - 1) + 2
-    )
-    assert instance.capacity_blocks == ("capacity-block" in facts["SupportedUsageClasses"])
+    golden("spec/data/instances.csv", table(spelt[0], *(row.values() for row in spelt)))
+    refused = [(name, reason.name) for name, reason in reasons.items() if reason]
+    golden("spec/data/unsupported.csv", table(("name", "reason"), *refused))
 
-
-def test_the_offerings_are_those_of_ec2(golden):
-    """After adding an instance type, `--update-golden` fills in its column."""
-    lines = [",".join(["region", *catalogue.INSTANCES])]
+    digits = {}
     for path in sorted((MOTO / "instance_type_offerings/availability-zone-id").iterdir()):
         if (region := path.name.partition(".")[0]) in REGIONS:
-            digits = {name: set() for name in catalogue.INSTANCES}
+            digits[region] = defaultdict(set)
             for offering in read(path):
                 assert offering["Location"] in REGIONS[region].all_zones
-                digits.get(offering["InstanceType"], set()).add(offering["Location"][-1])
-            lines.append(",".join([region, *("".join(sorted(zones)) for zones in digits.values())]))
-    golden("spec/data/offerings.csv", "\n".join(sorted(lines[:1]) + sorted(lines[1:])) + "\n")
+                digits[region][offering["InstanceType"]].add(offering["Location"][-1])
+    offered = [(each.name, *("".join(sorted(zones[each.name])) for zones in digits.values())) for each in usable]
+    golden("spec/data/offerings.csv", table(("name", *digits), *offered))
+
+
+@pytest.mark.parametrize(
+    ("name", "gpu", "gpus", "vcpus", "memory_gib", "nvme_gb", "efa_cards", "max_pods"),
+    [
+        ("p6-b300.48xlarge", "B300", 8, 192, 4096, 30400, range(1, 17), 198),
+        ("p4de.24xlarge", "A100/80GB", 8, 96, 1152, 8000, range(4), 737),
+        ("g7e.2xlarge", "RTX PRO 6000", 1, 8, 64, 1900, range(0), 254),
+        ("g5.8xlarge", "A10G", 1, 32, 128, 900, range(1), 234),
+        ("g4dn.metal", "T4", 8, 96, 384, 1800, range(1), 737),
+        ("c5n.large", None, 0, 2, 5, 0, range(0), 29),
+    ],
+)
+def test_ec2s_description_is_read_rightly(name, gpu, gpus, vcpus, memory_gib, nvme_gb, efa_cards, max_pods):
+    found = catalogue.INSTANCES[name]
+    assert (found.gpu and found.gpu.name, found.gpus, found.vcpus, found.memory_gib) == (gpu, gpus, vcpus, memory_gib)
+    assert (found.nvme_gb, found.efa_cards, found.max_pods) == (nvme_gb, efa_cards, max_pods)
+
+
+def test_a_template_asks_for_efa_only_on_cards_that_support_it(described):
+    for instance in catalogue.INSTANCES.values():
+        cards = described[instance.name]["NetworkInfo"]["NetworkCards"]
+        assert all("efa-only" in cards[index]["InterfaceTypes"] for index in instance.efa_cards), instance.name
+
+
+def test_every_instance_type_counts_against_a_known_quota():
+    assert all(map(vcpu_quota, catalogue.INSTANCES))
+
+
+def test_a_machine_types_defaults_are_of_that_type():
+    for machine in catalogue.MACHINE_TYPES.values():
+        assert set(machine.instance_types) <= set(machine.allowed_instance_types)
 
 
 def test_every_type_of_the_client_can_be_served():

@@ -23,7 +23,7 @@ def aws_error(code):
 
 
 def node_object(pool, number, zone):
-    instance = catalogue.INSTANCES[pool.instance_type]
+    instance = pool.instance
     units = catalogue.units_per_node(pool.machine_type, instance, pool.mig_gpus)
     allocatable = {"cpu": f"{instance.vcpus * 1000 - 200}m", "memory": f"{int(instance.memory_gib * 0.97 * 1024)}Mi"}
     # Nine tenths of the NVMe array, or else of a 500 GiB root volume.

@@ -8,6 +8,7 @@ from gpufleet.ops.plan.resource import UNKNOWN, Resource
 from gpufleet.spec.catalogue import INSTANCES
 from gpufleet.spec.config import price_table
 from gpufleet.spec.config.errors import ConfigError
+from gpufleet.spec.data import rows
 from gpufleet.spec.prices import EVERY_REGION, UNITS, Prices, shipped
 from gpufleet.spec.regions import REGIONS
 
@@ -91,9 +92,10 @@ def test_a_resource_is_priced_or_free_or_unknown(type_, inputs, shown):
 
 
 def test_the_table_names_only_what_a_plan_can_ask_for():
+    unsupported = {row["name"] for row in rows("unsupported")}
     assert set(shipped().usd) <= {*REGIONS, EVERY_REGION}
-    assert {item for items in shipped().usd.values() for item in items} <= {*INSTANCES, *UNITS}
-    assert INSTANCES["p5.48xlarge"].usd_per_hour == 55.04
+    assert {item for items in shipped().usd.values() for item in items} <= {*INSTANCES, *UNITS, *unsupported}
+    assert shipped().of("us-east-1", "p5.48xlarge") == 55.04
 
 
 def test_a_project_uses_its_own_table_and_is_told_if_that_is_damaged(tmp_path):

@@ -42,6 +42,7 @@ PRODUCTS = [
     instance("p5.48xlarge", "us-gov-west-1", "UGW1-BoxUsage:p5.48xlarge", 66),
     instance("p5.48xlarge", "eu-west-1", "EU-BoxUsage:p5.48xlarge", 58),
     instance("p5e.48xlarge", "us-east-2", "USE2-BoxUsage:p5e.48xlarge", 0, marketoption="CapacityBlock"),
+    instance("g9.4xlarge", "eu-west-1", "EU-BoxUsage:g9.4xlarge", 2),
     product("AmazonEC2", "NAT Gateway", "us-east-2", "USE2-NatGateway-Hours", 0.045),
     product("AmazonEC2", "NAT Gateway", "us-east-2", "USE2-RegionalNatGateway-Hours", 0.09),
     product("AmazonEC2", "NAT Gateway", "us-east-2", "USE2-NatGateway-Bytes", 0.04),
@@ -101,7 +102,7 @@ def test_the_table_takes_each_regions_on_demand_price_and_no_look_alike(api, tmp
     assert price_table.load(tmp_path).date in {*days, datetime.now(UTC).date()}
     assert price_table.load(tmp_path).usd == {
         "*": {"dashboard": 3},
-        "eu-west-1": {"p5.48xlarge": 58, "gp3-throughput": 0.04},
+        "eu-west-1": {"p5.48xlarge": 58, "g9.4xlarge": 2, "gp3-throughput": 0.04},
         "us-east-1": {"p5.48xlarge": 50},
         "us-east-2": {"eks": 0.1, "key": 1, "nat": 0.045, "nat-data": 0.04, "nlb": 0.02},
     }

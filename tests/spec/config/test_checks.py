@@ -37,7 +37,7 @@ CASES = {
     "unknown type": (stack({"type": "h1000"}), f"{POOL}.type", "h1000", "did you mean h100"),
     "a slice as type": (stack({"type": "h100-mig-1g"}), f"{POOL}.type", "type: h100 with mig"),
     "an instance as type": (stack({"type": "p5.48xlarge"}), f"{POOL}.type", "instanceType"),
-    "another GPU's instance": (stack({"instanceType": "p5.48xlarge"}), f"{POOL}.instanceType", "g4dn.12xlarge"),
+    "another GPU's instance": (stack({"instanceType": "p5.48xlarge"}), f"{POOL}.instanceType", "g4dn.metal"),
     "negative size": (stack({"size": -1}), f"{POOL}.size", "-1", "0 to 500"),
     "true as size": (stack({"size": True}), f"{POOL}.size", "true"),
     "min above max": (stack({"size": {"min": 3, "max": 1}}), f"{POOL}.size", "min 3", "max 1"),
