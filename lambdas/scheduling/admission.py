@@ -120,6 +120,8 @@ def _place(group: Group, hosts: list[NodeCapacity], costs: NodeCosts, now: float
         for h in hosts
         if h.free >= units and end <= h.held_from and finishes_in_time(h.usable_until, now, row.seconds)
     ]
+    if len(fitting) < len(group):
+        return []
     if units == 1 and not (row.is_multinode or row.needs_own_pod):
         alike = [host for host in fitting if host.profiling == profiling]
         paid_for = [host for host in alike if not costs.is_elastic(host)]
@@ -129,17 +131,11 @@ def _place(group: Group, hosts: list[NodeCapacity], costs: NodeCosts, now: float
             host.occupy(1, end)
             return [Placement(row, host, [], pod, host.held_for)]
 
+    rank = costs.ranking(fitting, units, end)
+
     def cost(host: NodeCapacity) -> tuple[float, ...]:
-        return (
-            host.node.name == row.node_name,  # A requeued row still names the node where it failed to start.
-            host.profiling != profiling,
-            costs.is_elastic(host),
-            host.spot,
-            host.must_wait(units),
-            costs.added_seconds(host, end),
-            host.free,  # Full nodes first, to keep empty ones free.
-            host.evictions(units) if host.warm else 0,
-        )
+        # A requeued row still names the node where it failed to start.
+        return host.node.name == row.node_name, host.profiling != profiling, *rank(host)
 
     chosen = _alike(fitting, len(group), cost)
     return [

@@ -1,15 +1,19 @@
 """Ranks nodes by what more work on them would add to the bill."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from itertools import chain
 
 from ...spec import names
 from ...spec.settings import Market
+from ..times import HOUR
 from .capacity import Capacity, NodeCapacity
 from .snapshot import Snapshot
 
 _PREPAID = (Market.RESERVATION, Market.CAPACITY_BLOCK)
+
+Ranking = Callable[[NodeCapacity], tuple[float, ...]]
 
 
 class NodeCosts:
@@ -27,9 +31,32 @@ class NodeCosts:
         """When the node's last reservation expires, of whichever type, or now if it has none."""
         return max(self._snapshot.now, *[each.releases[-1] for each in self._by_node[host.node.name]])
 
-    def added_seconds(self, host: NodeCapacity, end: float) -> float:
-        """How much longer the node is billed if it takes work that lasts until `end`."""
-        return max(0, end - self.busy_until(host)) if self.is_elastic(host) else 0
+    def added_usd(self, host: NodeCapacity, end: float) -> float:
+        """What the node's bill grows by if it takes work that lasts until `end`. An unknown price counts as $1."""
+        if not self.is_elastic(host):
+            return 0
+        return max(0, end - self.busy_until(host)) / HOUR * (self._prices.get(host.node.instance_type) or 1)
+
+    def ranking(self, hosts: list[NodeCapacity], units: int, end: float) -> Ranking:
+        """Returns a key that sorts the nodes which have room for some work, best first.
+
+        Paid-for nodes go first, except for their very last GPU. Work that an elastic node would outlast anyway leaves
+        that one to a later request, which might otherwise keep an elastic node for another day.
+        """
+        last_gpu = sum([host.free for host in hosts if not self.is_elastic(host)]) == 1
+
+        def key(host: NodeCapacity) -> tuple[float, ...]:
+            elastic, added, waits = self.is_elastic(host), self.added_usd(host, end), host.must_wait(units)
+            free_ride = last_gpu and elastic and not (added or waits or host.spot)
+            # Among equals, the fullest and then the oldest: the others stay whole, or empty and go.
+            evictions = host.evictions(units) if host.warm else 0
+            return not free_ride, elastic, host.spot, waits, added, host.free, evictions, host.node.created_at
+
+        return key
+
+    @cached_property
+    def _prices(self) -> dict[str, float | None]:
+        return {each.name: each.usd_per_hour for pool in self._snapshot.settings.pools for each in pool.choices}
 
     @cached_property
     def _by_node(self) -> dict[str, list[NodeCapacity]]:

@@ -13,7 +13,7 @@ from .placement import NodeCosts
 from .snapshot import Snapshot
 from .timeouts import POD_SCHEDULING_TIMEOUT, POD_START_TIMEOUT
 
-MAX_AGE = 12 * HOUR
+_MAX_AGE = 12 * HOUR
 
 
 Revision = Callable[[str, Node, float | None, Settings], str | None]
@@ -91,4 +91,4 @@ def _stuck(pod: Pod, now: float) -> bool:
 
 def _outdated(pod: Pod, host: NodeCapacity, snapshot: Snapshot, revision: Revision) -> bool:
     current = revision(pod.gpu_type or "", host.node, host.usable_until, snapshot.settings)
-    return pod.revision != current or snapshot.now - pod.created_at > MAX_AGE
+    return pod.revision != current or snapshot.now - pod.created_at > _MAX_AGE
