@@ -54,7 +54,5 @@ def total(region: str, pool: PoolSettings, machines: Sequence[Machine], spans: S
         fixed_usd=sum(length * sum(each.fixed) for length, each in hours),
         elastic_usd=sum(length * sum(each.elastic) for length, each in hours),
         priced=all(choice.usd_per_hour is not None for choice in billed),
-        launches=sum(machine.joins > machine.launched or machine.launched > spans[0].start for machine in machines)
-        if spans
-        else 0,
+        launches=sum(not machine.initial for machine in machines),
     )

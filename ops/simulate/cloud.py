@@ -25,6 +25,8 @@ class Machine:
     zone: str
     launched: float
     joins: float
+    initial: bool
+    """Whether it was there before the trace started."""
     warned: float = NEVER
     """The time of its spot interruption notice."""
     ends: float = NEVER
@@ -110,7 +112,7 @@ class Cloud:
             return False
 
         options, chance = self._options, self._chance[pool.name]
-        machine = Machine(len(self.history) + 1, pool, offer[1], offer[0], now, now)
+        machine = Machine(len(self.history) + 1, pool, offer[1], offer[0], now, now, self.warming_up)
         broken, lifetime = chance.random() < options.never_join, chance.expovariate(1)
         if not self.warming_up:
             machine.joins = NEVER if broken else now + options.boot_minutes * MINUTE

@@ -12,7 +12,7 @@ from ...lambdas.scheduling.snapshot import Snapshot
 from ...spec import catalogue, names
 from ...spec.node_labels import guaranteed_labels
 from ...spec.settings import Settings
-from .cloud import Machine
+from .cloud import NEVER, Machine
 
 
 class Cluster:
@@ -55,14 +55,14 @@ class Cluster:
         """Returns the ids of the reservations that run on a node."""
         return [pod.reservation_id for pod in self._pods_on.get(node, {}).values() if pod.reservation_id]
 
-    def create(self, host: NodeCapacity, gpu_type: str, now: float, owner: Reservation | None = None) -> Pod:
+    def create(self, host: NodeCapacity, gpu_type: str, owner: Reservation | None = None) -> Pod:
         """Creates a reservation's pod, or a warm one."""
         name, resource = f"pod-{next(self._numbers):09}", catalogue.resource_of(gpu_type)
         pod = Pod(
             name=name,
             uid=name,
             resource_version="",
-            created_at=now,
+            created_at=NEVER,  # So no warm pod is replaced for its age, which would take no time.
             state=names.OWNED_POD if owner else names.WARM_POD,
             reservation_id=owner.reservation_id if owner else None,
             gpu_type=gpu_type,

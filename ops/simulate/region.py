@@ -19,7 +19,7 @@ from ...lambdas.scheduling.admission import Placement, Plan, admit
 from ...lambdas.scheduling.capacity import Capacity, capacity, keep_holds
 from ...lambdas.scheduling.scaling import plan_scaling
 from ...lambdas.scheduling.snapshot import PersistedState, Snapshot, block_of
-from ...lambdas.times import DAY, HOUR, MINUTE
+from ...lambdas.times import DAY, HOUR, MINUTE, epoch
 from ...spec.podstate import EndReason
 from ...spec.settings import PoolSettings, Settings
 from . import client
@@ -30,6 +30,8 @@ from .results import Fate, Outcome
 
 # A user extends a reservation when this much of it is left.
 _EXTENSION_LEAD = 15 * MINUTE
+# EC2 knows every block's end. If the stack file does not, the block outlasts the trace.
+_FAR_OFF = epoch("9999-01-01")
 
 
 @dataclass(eq=False)
@@ -46,8 +48,8 @@ class Region:
         self.now = options.start
         self.cloud, self._cluster = Cloud(settings, options), Cluster(settings)
         self.outcomes: dict[int, Outcome] = {}
-        self._blocks = {block: end_of(pool) for pool in settings.pools if (block := block_of(pool))}
-        self._state = PersistedState(block_ends={block: end for block, end in self._blocks.items() if end < NEVER})
+        self._blocks = {block: min(end_of(pool), _FAR_OFF) for pool in settings.pools if (block := block_of(pool))}
+        self._state = PersistedState(block_ends=dict(self._blocks))
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._jobs: dict[str, _Job] = {}
@@ -255,7 +257,7 @@ class Region:
             active = replace(
                 row,
                 status=Status.ACTIVE,
-                pod_name=cluster.create(host, row.gpu_type, now, row).name,
+                pod_name=cluster.create(host, row.gpu_type, row).name,
                 node_name=host.node.name,
                 on_spot=host.spot,
                 usable_until=host.usable_until,
@@ -324,9 +326,9 @@ class Region:
         for pod in removed:
             self._cluster.delete(pod.name)
         current = keep_holds(self._capacity(snapshot), remaining) if removed else current
-        added = [self._cluster.create(host, name, self.now) for name, host in warm.additions(snapshot, current)]
-        oldest = min((pod.created_at for pod in self._cluster.pods.values() if pod.warm), default=NEVER)
-        self._warm_due = self.now if removed or added or self._waiting else oldest + warm.MAX_AGE
+        added = [self._cluster.create(host, name) for name, host in warm.additions(snapshot, current)]
+        if removed or added or self._waiting:
+            self._warm_due = self.now
 
     # The table
 
