@@ -77,5 +77,6 @@ def _operation(key: str, value: Mapping[str, Any]) -> PoolOperation:
         stored = json.loads(value["S"])
         known = {name: stored[name] for name in ("given_at", "instances", "at_once")}
         if not mismatched(PoolOperation, known):
-            return PoolOperation(OperationKind(kind), pool, **known | {"instances": tuple(known["instances"])})
+            instances = tuple(known["instances"])
+            return PoolOperation(OperationKind(kind), pool, known["given_at"], instances, known["at_once"])
     return PoolOperation(OperationKind(kind), pool, given_at=0)

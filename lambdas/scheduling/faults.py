@@ -23,12 +23,10 @@ def missing_gpus(node: Node, settings: Settings) -> str:
     applied = layout == mig.NO_MIG or node.labels.get(f"{names.MIG_LABEL}.state") == "success"
     if not (node.ready and node.reports_gpus and applied and machine in catalogue.MACHINE_TYPES):
         return ""
-    listed = (each.instance for pool in settings.pools if pool.name == node.pool for each in pool.choices)
-    instance = next((i for i in listed if i.name == node.instance_type), catalogue.INSTANCES.get(node.instance_type))
-    layouts = (
-        split for split in range(instance.gpus + 1 if instance else 0) if mig.layout_name(machine, split) == layout
-    )
-    if instance is None or (split := next(layouts, None)) is None:
+    if (instance := settings.instance(node.instance_type)) is None:
+        return ""
+    split = next((gpus for gpus in range(instance.gpus + 1) if mig.layout_name(machine, gpus) == layout), None)
+    if split is None:  # A layout of gpu-dev's.
         return ""
     units, expected = node.units, catalogue.units_per_node(machine, instance, split)
     if units.keys() - expected.keys():  # Something else has partitioned it.
