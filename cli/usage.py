@@ -48,7 +48,8 @@ def usage(
         return
     prices = price_table.load(resolved.project)
     uses = _read(resolved, partial(ledger.usage_of, now=now.timestamp()))
-    lines, everyone = ledger.totals(uses, start.timestamp(), end.timestamp(), prices, by_type)
+    instances = {name: each for one in resolved.deployments for name, each in one.config.instances.items()}
+    lines, everyone = ledger.totals(uses, start.timestamp(), end.timestamp(), prices, by_type, instances)
     if as_csv:
         _write_csv(lines, by_type)
         return

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -185,13 +185,13 @@ class Settings:
 
 
 def _pool(stored: dict[str, Any]) -> PoolSettings:
-    nested = {
+    nested: dict[str, Any] = {
         "market": Market(stored["market"]),
         "zones": tuple(stored["zones"]),
         "listed": tuple(map(_choice, stored.get("listed", ()))),
         "spare": tuple(Window(**each | {"days": tuple(each["days"])}) for each in stored.get("spare", ())),
     }
-    return PoolSettings(**stored | nested)
+    return PoolSettings(**{**stored, **nested})
 
 
 def _choice(stored: dict[str, Any]) -> Choice:
@@ -200,4 +200,4 @@ def _choice(stored: dict[str, Any]) -> Choice:
 
 def _instance(stored: dict[str, Any]) -> Instance:
     gpu = stored["gpu"] and Gpu(**stored["gpu"] | {"mig_profiles": tuple(stored["gpu"]["mig_profiles"])})
-    return Instance(**stored | {"gpu": gpu})
+    return replace(Instance(**stored), gpu=gpu)

@@ -30,11 +30,11 @@ class Usage:
         part, kind = catalogue.SLICES.get(self.machine), catalogue.MACHINE_TYPES.get(self.machine)
         return self.count * part.sevenths / 7 if part else 0 if kind and not kind.gpu else self.count
 
-    def hourly_usd(self, prices: Prices) -> float | None:
+    def hourly_usd(self, prices: Prices, instances: Mapping[str, catalogue.Instance]) -> float | None:
         """The hourly price of its share of the instance's GPUs. A CPU reservation pays for the entire instance."""
         part = catalogue.SLICES.get(self.machine)
         kind = catalogue.MACHINE_TYPES.get(part.parent if part else self.machine)
-        instance = catalogue.INSTANCES.get(self.instance_type or (kind.instance_types[0] if kind else ""))
+        instance = instances.get(self.instance_type or "") or (instances[kind.instance_types[0]] if kind else None)
         price = prices.of(self.region, instance.name) if instance else None
         return price * self.gpus / instance.gpus if price and instance and instance.gpus else price
 
@@ -67,7 +67,7 @@ def usage_of(item: Item, region: str, now: float) -> Usage | None:
             return None
         end = now if row["status"] == "active" else ended_at(row) or time_of(row["expires_at"])
         machine, count = str(row["gpu_type"]).lower(), int(row.get("gpu_count") or 0)
-        instance = row.get("instance_type") if row.get("instance_type") in tuple(catalogue.INSTANCES) else None
+        instance = name if isinstance(name := row.get("instance_type"), str) else None
         start, spot = time_of(row["launched_at"]), bool(row.get("on_spot"))
         return Usage(str(row["user_id"]), region, machine, max(0, count), instance, spot, start, min(end, now))
     except (KeyError, OverflowError, TypeError) as error:
@@ -83,7 +83,12 @@ def time_of(value: object) -> float:
 
 
 def totals(
-    uses: Iterable[Usage], since: float, until: float, prices: Prices, by_type: bool
+    uses: Iterable[Usage],
+    since: float,
+    until: float,
+    prices: Prices,
+    by_type: bool,
+    instances: Mapping[str, catalogue.Instance],
 ) -> tuple[list[Total], Total]:
     """Returns the totals, most expensive first, and their sum. Only usage inside the period counts."""
     found: dict[tuple[str, str], Total] = {}
@@ -92,5 +97,5 @@ def totals(
         if (hours := (min(use.end, until) - max(use.start, since)) / HOUR) > 0:
             key = (use.user, use.machine if by_type else "")
             for total in (found.setdefault(key, Total(*key)), everyone):
-                total.add(use, hours, use.hourly_usd(prices))
+                total.add(use, hours, use.hourly_usd(prices, instances))
     return sorted(found.values(), key=lambda each: (-each.usd, -each.gpu_hours, each.user, each.machine)), everyone

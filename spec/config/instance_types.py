@@ -63,7 +63,8 @@ class InstanceType(Model):
     """Whether AWS sells Capacity Blocks of it."""
 
     def instance(self, name: str) -> Instance:
-        return Instance(name=name, **self.model_dump() | {"gpu": catalogue.GPUS[self.gpu] if self.gpu else None})
+        gpu = catalogue.GPUS[self.gpu] if self.gpu else None
+        return Instance(name=name, gpu=gpu, **self.model_dump(exclude={"gpu"}))
 
 
 def description_of(instance: Instance) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 
 import boto3
@@ -19,7 +20,7 @@ def ran(user, gpu_type, gpu_count, start="2025-06-10T00:00:00+00:00", end="2025-
 
 @pytest.fixture
 def usage(root):
-    def run(*arguments, **rows):
+    def run(*arguments, stack=root / "stacks/Pulumi.prod.yaml", **rows):
         for region in rows:
             table = boto3.resource("dynamodb", region.replace("_", "-")).create_table(
                 TableName="pytorch-gpu-dev-reservations",
@@ -29,7 +30,7 @@ def usage(root):
             )
             for number, row in enumerate(rows[region]):
                 table.put_item(Item={"reservation_id": f"r{number}", **row})
-        return CliRunner().invoke(app, ["usage", str(root / "stacks/Pulumi.prod.yaml"), *arguments])
+        return CliRunner().invoke(app, ["usage", str(stack), *arguments])
 
     with mock_aws():
         yield run
@@ -61,6 +62,19 @@ def test_it_sums_each_users_share_of_the_period_over_the_regions(usage):
     assert re.search(r"ann +h100 +2 +90.0 +0.0 +up to \$", table)
     assert re.search(r"dee +unknown +1 +10.0 +0.0 +unknown", table)
     assert re.search(r"\(all\) +6 +109.0 +10.0 +up to \$[\d,.]+ \+ unknown", table)
+
+
+def test_a_described_type_is_priced_by_its_own_gpus(usage, tmp_path):
+    new = {"gpu": "L4", "gpus": 2, "vcpus": 24, "memoryGib": 96, "maxPods": 234}
+    regions = {"us-east-2": {"pools": {"l4": {"type": "l4", "size": 1, "instanceType": "g9.6xlarge"}}}}
+    stack = tmp_path / "Pulumi.lab.yaml"
+    (tmp_path / "Pulumi.yaml").write_text("name: gpus")
+    stack.write_text(
+        json.dumps({"config": {"gpufleet:regions": regions, "gpufleet:instanceTypes": {"g9.6xlarge": new}}})
+    )
+    (tmp_path / "gpufleet-prices.json").write_text('{"date": "2025-01-01", "usd": {"us-east-2": {"g9.6xlarge": 3}}}')
+    result = usage(*JUNE, "--csv", stack=stack, us_east_2=[ran("ann", "l4", 1, instance_type="g9.6xlarge")])
+    assert next(csv.DictReader(result.stdout.splitlines()))["usd"] == "15.00"
 
 
 def test_names_stay_text_in_a_spreadsheet_and_a_terminal(usage):

@@ -4,11 +4,13 @@ import pytest
 
 from gpufleet.lambdas.pods.objects import Node, quantity
 from gpufleet.lambdas.pods.shares import share
+from gpufleet.lambdas.pods.template import instance_of
 from gpufleet.lambdas.reservations.request import units_of
 from gpufleet.spec import catalogue, mig, names, podstate
+from gpufleet.spec.settings import Choice
 
 from .harness.machines import NODES, node_object
-from .harness.world import pool
+from .harness.world import pool, settings_for
 
 
 def node_of(settings):
@@ -59,6 +61,20 @@ def test_a_node_full_of_the_smallest_pods_fits_even_with_large_system_reservatio
         for size in sizes:
             assert size.memory_request_gib <= size.memory_limit_gib
             assert size.shared_memory_mib < size.memory_limit_gib * 1024
+
+
+def test_a_pod_is_sized_by_its_own_nodes_type_in_a_pool_of_several():
+    small = catalogue.INSTANCES["g6.4xlarge"]
+    described = replace(small, name="g9.10xlarge", vcpus=40)
+    listed = tuple(Choice(each, ("use2-az1",)) for each in (small, described))
+    mixed = replace(pool("l4", 1), instance_type=small.name, listed=listed)
+
+    def vcpus(name):
+        node = node_of(mixed)
+        node = replace(node, labels={**node.labels, "node.kubernetes.io/instance-type": name})
+        return instance_of(node, settings_for(mixed)).vcpus
+
+    assert [vcpus(name) for name in ("g6.4xlarge", "g9.10xlarge", "g6.8xlarge")] == [16, 40, 32]
 
 
 def test_quantities():
