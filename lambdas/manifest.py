@@ -50,6 +50,8 @@ class Target(Enum):
     """The objects of the region's bucket under the prefix that the grant names."""
     USER_REPOSITORIES = auto()
     BUILD_ROLE = auto()
+    VIA_SERVICE = auto()
+    """Anything in the region, but only when an AWS service acts for the function. It cannot make the call itself."""
     REGION = auto()
     """Anything in the region: only for calls that AWS cannot scope, such as EC2's Describe calls."""
 
@@ -175,12 +177,15 @@ FUNCTIONS = (
             Grant(("sqs:GetQueueAttributes", "sqs:SendMessage"), Target.QUEUE),
             Grant(
                 (
+                    "autoscaling:LaunchInstances",
                     "autoscaling:SetDesiredCapacity",
                     "autoscaling:SetInstanceProtection",
                     "autoscaling:TerminateInstanceInAutoScalingGroup",
                 ),
                 Target.POOLS,
             ),
+            # Auto Scaling's guide lists these as prerequisites of LaunchInstances.
+            Grant(("ec2:CreateFleet", "ec2:DescribeLaunchTemplateVersions"), Target.VIA_SERVICE),
             Grant(
                 (
                     "autoscaling:DescribeAutoScalingGroups",

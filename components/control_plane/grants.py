@@ -33,6 +33,9 @@ def attached(site: Site, function: Function) -> list[Statement]:
 def _statement(site: Site, grant: Grant) -> Statement:
     if grant.target is Target.REGION:
         return in_regions(grant.actions, site.region)
+    if grant.target is Target.VIA_SERVICE:
+        conditions = {"Bool": {"aws:ViaAWSService": "true"}, "StringEquals": {"aws:RequestedRegion": site.region}}
+        return Statement(grant.actions, ["*"], conditions)
     return Statement(grant.actions, _resources(site, grant), _conditions(site.config.prefix, grant))
 
 

@@ -2,8 +2,11 @@
 
 from functools import partial
 
-from ..clients.pools import Group
+from botocore.exceptions import ClientError
+
+from ..clients.pools import MAX_MESSAGE, Group, Launch, LaunchFailure
 from ..pods.objects import Node
+from ..scheduling import launch_history
 from ..scheduling.scaling import Scaling
 from ..times import MINUTE
 from .reconcile_pass import ReconcilePass
@@ -37,6 +40,21 @@ def _resize(run: ReconcilePass, scaling: Scaling, group: Group) -> None:
         elif node and node.retiring_since and run.snapshot.now - node.retiring_since >= _TERMINATION_LAG:
             run.snapshot.nodes[node.name] = run.context.cluster.set_retiring(node, None)
             run.requeue_soon = True
+
+    for launch in scaling.growth.launches:
+        if launch.pool.name == pool.name:
+            _launch(run, launch)
+
+
+def _launch(run: ReconcilePass, launch: Launch) -> None:
+    now = run.snapshot.now
+    try:
+        failure = run.context.pools.launch(launch, now)
+    except ClientError as error:
+        launch_history.record_failure(run.snapshot, launch.pool, LaunchFailure(now, str(error)[:MAX_MESSAGE]))
+        raise
+    if failure:
+        launch_history.record_failure(run.snapshot, launch.pool, failure)
 
 
 def _retire(run: ReconcilePass, instance_id: str, node: Node | None, replace: bool) -> None:

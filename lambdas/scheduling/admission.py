@@ -12,7 +12,8 @@ from ..reservations.request import gpus_of, pools_for
 from ..times import MINUTE, format_utc
 from .capacity import UNKNOWN, Capacity, NodeCapacity, matches, required_labels, wants_profiling
 from .placement import NodeCosts
-from .snapshot import Snapshot, complete
+from .snapshot import Gathering, Snapshot, complete
+from .timeouts import GATHERING_TIMEOUT
 
 # After this long, a request can be overtaken only by work that ends before it could start.
 STARVATION_THRESHOLD = 30 * MINUTE
@@ -76,6 +77,8 @@ def admit(snapshot: Snapshot, capacity: Capacity, estimate: bool = True) -> Plan
         else:
             needs_capacity = not row.verify_run or bool(row.verify_scale_up)
             plan.waits.append(Wait(group, _wait_reason(group, suitable(row), snapshot.now), needs_capacity))
+            if gathering := snapshot.persisted.gathering.get(row.reservation_id):
+                _hold_gathered(group, suitable(row), Gathering(*gathering), costs, snapshot.now)
             if not row.verify_run and snapshot.now - row.created_at >= STARVATION_THRESHOLD:
                 _hold(group, suitable(row), snapshot.now)
     if estimate and plan.waits:
@@ -177,10 +180,21 @@ def _earliest_fit(group: Group, hosts: list[NodeCapacity], now: float) -> tuple[
 
 
 def _hold(group: Group, hosts: list[NodeCapacity], now: float) -> None:
-    chosen, start = _earliest_fit(group, [host for host in hosts if host.held_for is None], now)
+    open_to = (None, group[0].reservation_id)
+    chosen, start = _earliest_fit(group, [host for host in hosts if host.held_for in open_to], now)
     if start < UNKNOWN:
         for host in chosen:
-            host.held_for, host.held_from = group[0].reservation_id, start
+            host.held_for, host.held_from = group[0].reservation_id, min(start, host.held_from)
+
+
+def _hold_gathered(group: Group, hosts: list[NodeCapacity], gathering: Gathering, costs: NodeCosts, now: float) -> None:
+    """Holds a group's empty nodes while the rest start. Paid-for ones stay open until AWS has supplied the rest."""
+    if now - gathering.since <= GATHERING_TIMEOUT:
+        place = (gathering.zone, gathering.instance_type)
+        empty = (h for h in hosts if h.free == h.total and (h.node.zone, h.node.instance_type) == place)
+        wanted = [h for h in empty if h.held_for is None and (gathering.complete or costs.is_elastic(h))]
+        for host in wanted[: len(group) - 1]:
+            host.held_for, host.held_from = group[0].reservation_id, now
 
 
 def _estimate(waits: list[Wait], capacity: Capacity, now: float) -> None:

@@ -18,7 +18,7 @@ NSIGHT_LABEL = "nsight"
 
 # An ending pod's GPUs count as free, since kube-scheduler makes the next pod wait for them, unless it is stuck, or
 # may save for longer than a new node takes to start.
-_MAX_HANDOVER = 5 * MINUTE
+MAX_HANDOVER = 5 * MINUTE
 _TERMINATION_TIMEOUT = MINUTE
 
 
@@ -95,7 +95,7 @@ def capacity(snapshot: Snapshot) -> Capacity:
         if pod.finished:
             continue
         stop_deadline = pod.stop_deadline or UNKNOWN
-        leaving = -_TERMINATION_TIMEOUT < stop_deadline - snapshot.now <= _MAX_HANDOVER
+        leaving = -_TERMINATION_TIMEOUT < stop_deadline - snapshot.now <= MAX_HANDOVER
         owner = None if leaving else owners.pop(pod.name, None)
         for gpu_type, host in by_node.get(pod.node or "", {}).items():
             if not (units := units_held(pod, gpu_type)):

@@ -12,7 +12,7 @@ from ..times import MINUTE
 from . import spare
 from .admission import Wait, hold_for
 from .capacity import Capacity, matches
-from .growth import launch_stage
+from .launch_history import launch_stage
 from .snapshot import Snapshot, block_of
 from .timeouts import NODE_START_TIMEOUT
 

@@ -1,23 +1,187 @@
-"""Remembers which launches failed, so that growth tries something else."""
+"""Remembers the launches that failed or were wasted, so that growth tries something else, or pauses."""
 
-from ...spec.settings import PoolSettings
-from ..clients.pools import LaunchFailure
-from ..times import MINUTE
-from .snapshot import Snapshot
+from collections.abc import Collection
+
+from ...spec.settings import Market, PoolSettings
+from ..clients.pools import Group, Instance, LaunchFailure
+from ..pods.objects import Node
+from ..reservations.request import units_of
+from ..times import HOUR, MINUTE, format_utc
+from .snapshot import Snapshot, block_of
+from .timeouts import NODE_START_TIMEOUT
 
 _FAILURE_TTL = 10 * MINUTE
+# Each wasted attempt in a row lengthens the pause. One bad instance is common, so it is replaced at once.
+_START_PAUSES = (0, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 4 * HOUR)
+_GROUP_PAUSES = (30 * MINUTE, HOUR, 2 * HOUR, 4 * HOUR)
+# How long after a pause its cause is still reported, which covers the next attempt, and is still counted.
+_REPORTED_FOR = NODE_START_TIMEOUT + 5 * MINUTE
+_COUNTED_FOR = 8 * HOUR
+
+
+def update(snapshot: Snapshot, busy: Collection[str]) -> set[str]:
+    """Forgets old failures and follows new instances. Returns those that have not become nodes in time."""
+    state, now = snapshot.persisted, snapshot.now
+    state.failed_launches = {k: v for k, v in state.failed_launches.items() if now - v[0] < _FAILURE_TTL}
+    state.shortages = {k: v for k, v in state.shortages.items() if now - v[0] < _FAILURE_TTL}
+    state.partial_groups = {k: v for k, v in state.partial_groups.items() if now - v[0] < _COUNTED_FOR}
+    # A drain lets an operator who has fixed the cause end the pause.
+    starts = state.failed_starts.items()
+    state.failed_starts = {k: v for k, v in starts if now - v[0] < _COUNTED_FOR and not snapshot.drained(k)}
+    if not snapshot.groups:
+        return set()
+    nodes, known, state.starting = snapshot.nodes_by_instance(), state.starting, {}
+    timed_out = set()
+    for group in snapshot.groups.values():
+        if group.min_size == group.max_size or block_of(group.pool):
+            continue
+        for instance in (each for each in group.instances if each.id not in busy):
+            node = nodes.get(instance.id)
+            new = node is None or instance.id in known or now - node.created_at < NODE_START_TIMEOUT
+            if not new or (node and (_sound(node, group, snapshot) or _leaving(node, snapshot))):
+                continue
+            state.starting[instance.id] = known.get(instance.id, node.created_at if node else now)
+            if instance.id not in known:
+                _note_skipped_types(snapshot, group.pool, instance)
+            if not launch_stage(instance, node, snapshot):
+                _count_failed_start(snapshot, group.pool, state.starting[instance.id])
+                if not (node and snapshot.is_initialized(node)):
+                    timed_out.add(instance.id)
+        if failed := state.failed_starts.get(group.pool.name):
+            own = (nodes[each.id] for each in group.instances if each.id in nodes)
+            if any(node.created_at >= failed[2] and _sound(node, group, snapshot) for node in own):
+                del state.failed_starts[group.pool.name]
+    return timed_out
+
+
+def launch_stage(instance: Instance, node: Node | None, snapshot: Snapshot) -> str | None:
+    """Returns None once the node is usable or has failed. The client maps each text's last word to a step number."""
+    if node is None:
+        waited = snapshot.now - snapshot.persisted.idle_since.get(instance.id, snapshot.now)
+        return None if waited > NODE_START_TIMEOUT else "Node joining" if instance.in_service else "Instance launching"
+    if snapshot.now - node.created_at >= NODE_START_TIMEOUT or snapshot.is_initialized(node):
+        return None
+    return None if _leaving(node, snapshot) else "Drivers installing, node initializing"
+
+
+def _leaving(node: Node, snapshot: Snapshot) -> bool:
+    return bool(node.retiring_since) or snapshot.interrupted(node)
+
+
+def _sound(node: Node, group: Group, snapshot: Snapshot) -> bool:
+    usable = snapshot.is_initialized(node) and not (node.fault or node.unschedulable)
+    return usable and all(node.units.get(name, 0) >= count for name, count in units_of(group.pool).items())
+
+
+def _count_failed_start(snapshot: Snapshot, pool: PoolSettings, launched_at: float) -> None:
+    """Instances that were launched before the last failure was noticed belong to that attempt."""
+    _, count, _, noticed_at = snapshot.persisted.failed_starts.get(pool.name, (0, 0, 0, 0))
+    if launched_at > noticed_at:
+        until = snapshot.now + _START_PAUSES[min(count, len(_START_PAUSES) - 1)]
+        snapshot.persisted.failed_starts[pool.name] = (until, count + 1, launched_at, snapshot.now)
+
+
+def _offering(pool: PoolSettings, instance_type: str, zone: str) -> str:
+    """Pools that share an offering compete for the same machines. A reservation or a block has its own."""
+    return f"{instance_type}/{zone}/{pool.reservation_id or pool.market}"
 
 
 def record_failure(snapshot: Snapshot, pool: PoolSettings, failure: LaunchFailure) -> None:
-    snapshot.persisted.failed_launches[pool.name] = (failure.at, failure.message)
+    state, entry = snapshot.persisted, (failure.at, failure.message)
+    for choice in pool.choices:
+        for zone in failure.sold_out:
+            key = _offering(pool, choice.name, zone)
+            if failure.at > state.shortages.get(key, (0,))[0]:
+                state.shortages[key] = entry
+    if not failure.sold_out or _shortage(snapshot, pool, pool.zones):
+        state.failed_launches[pool.name] = entry
+
+
+def _note_skipped_types(snapshot: Snapshot, pool: PoolSettings, instance: Instance) -> None:
+    """Auto Scaling reports no failure for a type that it skips. On spot, its order is only a preference."""
+    types, zone = [choice.name for choice in pool.choices], zone_of(instance, pool)
+    if zone and instance.instance_type in types and pool.market is Market.ON_DEMAND:
+        for name in types[: types.index(instance.instance_type)]:
+            message = f"{instance.instance_type} was launched in place of {name}."
+            snapshot.persisted.shortages[_offering(pool, name, zone)] = (snapshot.now, message)
+
+
+def zone_of(instance: Instance, pool: PoolSettings) -> str:
+    return instance.zone or (pool.zones[0] if len(pool.zones) == 1 else "")
+
+
+def _shortage(snapshot: Snapshot, pool: PoolSettings, zones: Collection[str]) -> tuple[float, str] | None:
+    """Returns the oldest shortage of the pool's types in the zones, if every one of them is short."""
+    if not (shortages := snapshot.persisted.shortages):
+        return None
+    keys = [_offering(pool, each.name, zone) for each in pool.choices for zone in each.zones if zone in zones]
+    if not keys or any(key not in shortages for key in keys):
+        return None
+    return min((shortages[key][0], shortages[key][1]) for key in keys)
+
+
+def last_failure(snapshot: Snapshot, pool: PoolSettings, zone: str = "") -> tuple[float, str] | None:
+    """Returns when and why the pool could not launch, in the zone or at all. Another pool may have found that out."""
+    own, shared = snapshot.persisted.failed_launches.get(pool.name), _shortage(snapshot, pool, _zones(pool, zone))
+    return max(((each[0], each[1]) for each in (own, shared) if each), default=None)
+
+
+def failed_at(snapshot: Snapshot, pool: PoolSettings, zone: str = "") -> tuple[float, float, float]:
+    """Returns a sort key that puts first what has not failed, and then what failed longest ago."""
+    own = snapshot.persisted.failed_launches.get(pool.name, (0,))[0]
+    shared = (_shortage(snapshot, pool, _zones(pool, zone)) or (0,))[0]
+    return max(own, shared), shared, own
+
+
+def _zones(pool: PoolSettings, zone: str) -> tuple[str, ...]:
+    return (zone,) if zone else pool.zones
+
+
+def next_type(snapshot: Snapshot, pool: PoolSettings, zone: str = "") -> str:
+    """Returns the instance type that a launch is likely to get, or "" if the zone offers none of the pool's."""
+    offered = {each.name: zones for each in pool.choices if (zones := set(each.zones) & set(_zones(pool, zone)))}
+    shortages = snapshot.persisted.shortages
+    left = (name for name, zones in offered.items() if any(_offering(pool, name, z) not in shortages for z in zones))
+    return next(left, next(iter(offered), ""))
+
+
+def starts_paused_until(snapshot: Snapshot, pool: PoolSettings) -> float | None:
+    failed = snapshot.persisted.failed_starts.get(pool.name)
+    return failed[0] if failed and snapshot.now < failed[0] else None
+
+
+def record_partial_group(snapshot: Snapshot, pool: PoolSettings, zone: str, size: int) -> None:
+    """Pauses by offering, not by request, or each waiting group would pay for the same lesson."""
+    key, known = _offering(pool, pool.instance_type, zone), snapshot.persisted.partial_groups
+    until, count, smallest = known.get(key, (0, 0, size))
+    if snapshot.now >= until or size < smallest:
+        known[key] = (snapshot.now + _GROUP_PAUSES[min(count, len(_GROUP_PAUSES) - 1)], count + 1, size)
+
+
+def group_paused_until(snapshot: Snapshot, pool: PoolSettings, zone: str, size: int) -> float | None:
+    """A group that is smaller than the one that failed may still try."""
+    failed = snapshot.persisted.partial_groups.get(_offering(pool, pool.instance_type, zone))
+    return failed[0] if failed and snapshot.now < failed[0] and size >= failed[2] else None
+
+
+def never_joined(snapshot: Snapshot, pool: PoolSettings) -> str | None:
+    """Tells the operator, if the pool's new instances do not become usable nodes."""
+    until, count, *_ = snapshot.persisted.failed_starts.get(pool.name, (0, 0))
+    if count and snapshot.now < until + _REPORTED_FOR:
+        return f"New instances did not become usable nodes (attempt {count}). Paused until {format_utc(until)}."
+    return None
+
+
+def sold_out(snapshot: Snapshot, pool: PoolSettings) -> str | None:
+    """Tells the operator, if AWS refuses the pool's launches, or had too few instances for a group."""
+    if failure := last_failure(snapshot, pool):
+        return f"AWS says: {failure[1]}"
+    for zone in pool.zones:
+        until, count, size = snapshot.persisted.partial_groups.get(_offering(pool, pool.instance_type, zone), (0, 0, 0))
+        if count and snapshot.now < until + _REPORTED_FOR:
+            return f"Only part of a group of {size} could be launched in {zone}. Paused until {format_utc(until)}."
+    return None
 
 
 def trouble(snapshot: Snapshot, pool: PoolSettings) -> str | None:
-    """Returns why the pool's launches are failing or paused, for the operator."""
-    failure = snapshot.persisted.failed_launches.get(pool.name)
-    return f"AWS says: {failure[1]}" if failure else None
-
-
-def update(snapshot: Snapshot) -> None:
-    state = snapshot.persisted
-    state.failed_launches = {k: v for k, v in state.failed_launches.items() if snapshot.now - v[0] < _FAILURE_TTL}
+    return never_joined(snapshot, pool) or sold_out(snapshot, pool)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...spec.pool_operations import NodeStage, OperationKind, Operations
 from ...spec.settings import Market, PoolSettings, Settings
@@ -30,6 +30,20 @@ _EVENT_VERBS = {
 _STUCK_TERMINATING_TIMEOUT = 10 * MINUTE
 
 
+class Gathering(NamedTuple):
+    """An attempt to get a multi-node group its nodes."""
+
+    zone: str
+    instance_type: str
+    since: float
+    complete_at: float
+    """When it was last not waiting for AWS to supply an instance."""
+    launched_at: float
+    """When instances were last launched in its zone of a multi-zone pool, or 0."""
+    complete: bool
+    """Whether all its instances exist."""
+
+
 @dataclass
 class PersistedState:
     """State carried between passes, as JSON with these field names. Losing it only delays or repeats work."""
@@ -47,6 +61,16 @@ class PersistedState:
     """By instance id: the EC2 status check that it fails."""
     statuses_read_at: float = 0
     gpus_missing_since: dict[str, float] = field(default_factory=dict)
+    shortages: dict[str, tuple[float, str]] = field(default_factory=dict)
+    """By instance type, zone and market: when AWS last had none, and what it said."""
+    starting: dict[str, float] = field(default_factory=dict)
+    """By instance id: when an instance that has yet to become a usable node was first seen."""
+    failed_starts: dict[str, tuple[float, int, float, float]] = field(default_factory=dict)
+    """By pool: the end of its pause, the attempts in a row, and when the last was launched and found to have failed."""
+    partial_groups: dict[str, tuple[float, int, int]] = field(default_factory=dict)
+    """By instance type, zone and market: the end of its pause, the attempts in a row, and the last group's size."""
+    gathering: dict[str, tuple[str, str, float, float, float, bool]] = field(default_factory=dict)
+    """By the id of a group's first row: the fields of its `Gathering`."""
     block_ends: dict[str, float] = field(default_factory=dict)
     """By capacity block: its end according to EC2 or, failing that, the stack file."""
     spot_prices: dict[str, float] = field(default_factory=dict)

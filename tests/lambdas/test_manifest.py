@@ -43,7 +43,8 @@ def test_every_granted_action_exists():
 def world(region):
     """A region whose functions have made every kind of call."""
     block = pool("b200", (0, 2), market=Market.CAPACITY_BLOCK, reservation_id="cr-1")
-    pools = pool("h100", 1), pool("t4", (0, 1), market=Market.SPOT), block
+    zonal = pool("a100", (0, 2), zones=("use2-az1", "use2-az2"))
+    pools = pool("h100", 1), pool("t4", (0, 1), market=Market.SPOT), block, zonal
     members = Members("acme", None, TOKEN_SECRET)
     world = region(*pools, warm={"h100": 1}, members=members, settle=False, **POD_ROLE)
     world.machines.blocks["cr-1"] = ("active", world.time + 99 * HOUR)
@@ -57,7 +58,8 @@ def world(region):
         world.post({"action": "get_logs", "reservation_id": typed, "user_id": "ann"})
     world.post(world.request(), user=session_of(world, key), role="pod-client")
     world.act(key, type="extend", extend_hours=1)
-    for message in (*world.group(2, gpu_type="b200"), world.request(gpu_type="t4", spot=True)):
+    groups = *world.group(2, gpu_type="b200"), *world.group(2, gpu_type="a100")
+    for message in (*groups, world.request(gpu_type="t4", spot=True)):
         world.send(message)
     world.settle()
     world.boot()

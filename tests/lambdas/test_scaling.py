@@ -104,7 +104,7 @@ def test_an_instance_that_never_joins_is_replaced(region):
 
 
 def test_a_group_grows_one_zone_and_is_refused_where_no_zone_can_hold_it(region):
-    world = region(pool("h100", (1, 2)), pool("b200", (0, 2), zones=("use2-az1", "use2-az2")))
+    world = region(pool("h100", (1, 2)), pool("b200", 2, zones=("use2-az1", "use2-az2")))
     messages = [*world.group(2), *world.group(2, gpu_type="b200")]
     for message in messages:
         world.send(message)
@@ -112,7 +112,7 @@ def test_a_group_grows_one_zone_and_is_refused_where_no_zone_can_hold_it(region)
     world.boot()
 
     assert world.status(*(message["reservation_id"] for message in messages)) == "active active failed failed"
-    assert world.machines.desired == {"h100": 2, "b200": 0}
+    assert world.machines.desired == {"h100": 2, "b200": 2}
 
 
 def h200_pools(p5e, p5en):

@@ -139,7 +139,16 @@ def requests(call):
     if tags and call.operation.startswith("Create"):
         keys = _request_tags(tags)
         return [*_plain(call, keys), *_plain(call._replace(operation="TagResource"), keys)]
-    return _plain(call)
+    return _plain(call) + _forwarded(call)
+
+
+def _forwarded(call):
+    """Auto Scaling's guide lists these for LaunchInstances. That it makes them for the caller is an assumption."""
+    if (call.service, call.operation) != ("autoscaling", "LaunchInstances"):
+        return []
+    keys = {"aws:RequestedRegion": call.region, "aws:ViaAWSService": "true"}
+    fleet = f"arn:aws:ec2:{call.region}:{call.account}:fleet/{UNKNOWN}"
+    return [Request("ec2:CreateFleet", fleet, keys), Request("ec2:DescribeLaunchTemplateVersions", "*", keys)]
 
 
 def _on_items(call):

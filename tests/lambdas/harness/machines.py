@@ -2,7 +2,9 @@
 
 import itertools
 import json
-from collections import Counter
+import math
+from collections import Counter, defaultdict, deque
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from botocore.exceptions import ClientError
@@ -65,6 +67,8 @@ class Machines:
         self.blocks = {}
         """By id: (state, end)."""
         self.sold_out = set()
+        self.stock = {}
+        """By instance type and zone: the most that can run at once."""
         self.terminated = []
         self.delivered = {}
         """By pod: the desired state that its agent has read."""
@@ -73,7 +77,7 @@ class Machines:
         self.saving = set()
         """The pods that keep running after they are deleted."""
         self._seen = {}
-        self._failures = {}
+        self._activities = defaultdict(lambda: deque(maxlen=100))
 
     def edit(self, pool):
         """Edits a pool as `pulumi up` does: running instances keep their labels."""
@@ -88,13 +92,40 @@ class Machines:
             spare = [key for key in own if not self.instances[key]["protected"]]
             for key in spare[: max(0, len(own) - self.desired[pool.name])]:
                 self.terminate(key)
-            for index in range(len(own), self.desired[pool.name]):
-                if pool.name in self.sold_out:
-                    self._failures[pool.name] = self._now()
+            for _ in range(len(own), self.desired[pool.name]):
+                used = Counter(each["zone"] for each in self.instances.values() if each["pool"] is pool)
+                for zone in sorted(pool.zones, key=used.__getitem__):
+                    if self._start(pool, zone):
+                        break
+                    self._activity(pool, zone, "Failed")
+                else:
                     break
+
+    def _start(self, pool, zone):
+        """Launches the first of the pool's types that the zone has, and returns the instance's id."""
+        running = Counter((each["type"], each["zone"]) for each in self.instances.values())
+        for choice in pool.choices if pool.name not in self.sold_out else ():
+            if zone in choice.zones and running[choice.name, zone] < self.stock.get((choice.name, zone), math.inf):
                 number = next(self._numbers)
-                node = node_object(pool, number, pool.zones[index % len(pool.zones)])
-                self.instances[f"i-{number:017x}"] = {"pool": pool, "protected": False, "node": node, "joined": False}
+                node = node_object(replace(pool, instance_type=choice.name, listed=(choice,)), number, zone)
+                state = {"pool": pool, "protected": False, "node": node, "joined": False}
+                self.instances[f"i-{number:017x}"] = state | {"type": choice.name, "zone": zone}
+                self._activity(pool, zone, "Successful")
+                return f"i-{number:017x}"
+        return None
+
+    def _activity(self, pool, zone, status):
+        activity = {"StatusCode": status, "Details": json.dumps({"Availability Zone": f"name-of-{zone}"})}
+        activity |= {"StatusMessage": _sold_out(pool, zone)} if status == "Failed" else {}
+        self._activities[pool.name].appendleft(activity | {"StartTime": datetime.fromtimestamp(self._now(), UTC)})
+
+    def _launch_instances(self, pool, count, zones):
+        if len(zones) != 1 or zones[0] not in pool.zones or self.desired[pool.name] + count > pool.max_size:
+            raise aws_error("ValidationError")
+        started = list(filter(None, (self._start(pool, zones[0]) for _ in range(count))))
+        self.desired[pool.name] += len(started)
+        error = {"ErrorCode": "InsufficientInstanceCapacity", "ErrorMessage": _sold_out(pool, zones[0])}
+        return {"Instances": [{"InstanceIds": started}] * bool(started), "Errors": [error] * (len(started) < count)}
 
     def join(self):
         for instance in self.instances.values():
@@ -175,9 +206,9 @@ class Machines:
                 assert 0 < len(params["AutoScalingGroupNames"]) <= 50
                 return {"AutoScalingGroups": [self._describe(name) for name in params["AutoScalingGroupNames"]]}
             case "DescribeScalingActivities":
-                failed = {"StatusCode": "Failed", "StatusMessage": "There is no Spot capacity available."}
-                times = [self._failures[pool.name]] if pool.name in self._failures else []
-                return {"Activities": [failed | {"StartTime": datetime.fromtimestamp(each, UTC)} for each in times]}
+                return {"Activities": list(self._activities[pool.name])[: params["MaxRecords"]]}
+            case "LaunchInstances":
+                return self._launch_instances(pool, params["RequestedCapacity"], params["AvailabilityZoneIds"])
             case "SetDesiredCapacity":
                 self._resize(pool, params["DesiredCapacity"])
             case "SetInstanceProtection":
@@ -211,11 +242,18 @@ class Machines:
         pool = self._pools[name]
         instances = [
             {"InstanceId": key, "LifecycleState": "InService", "ProtectedFromScaleIn": each["protected"]}
+            | {"InstanceType": each["type"], "AvailabilityZoneId": each["zone"]}
             for key, each in self.instances.items()
             if each["pool"] is pool
         ]
         sizes = {"MinSize": pool.min_size, "MaxSize": pool.max_size, "DesiredCapacity": self.desired[pool.name]}
         return {"AutoScalingGroupName": name, "Instances": instances, **sizes}
+
+
+def _sold_out(pool, zone):
+    if pool.market == "spot":
+        return "There is no Spot capacity available."
+    return f"We currently do not have sufficient {pool.instance_type} capacity in the Availability Zone ({zone})."
 
 
 def _requests(pod):

@@ -1,0 +1,233 @@
+"""Gathers the nodes of a multi-node group in one zone and of one instance type, and gives up if they do not come."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ...spec.settings import PoolSettings
+from ..clients.pools import Launch
+from ..pods.objects import finishes_in_time
+from ..reservations.record import Reservation
+from ..reservations.request import pools_for
+from ..times import MINUTE, format_utc
+from . import launch_history, packing
+from .admission import STARVATION_THRESHOLD, Wait
+from .capacity import Capacity, NodeCapacity
+from .handover import Handover
+from .snapshot import Gathering, Snapshot, block_of
+from .supply import PendingNode, Supply, shape_of
+from .timeouts import GATHERING_TIMEOUT
+
+# How long billed nodes wait for AWS to have the rest.
+_SHORT_TIMEOUT = 5 * MINUTE
+# Just under the schedule's minute. Until then, instances that were launched in a zone may not be listed yet.
+_LAUNCH_INTERVAL = 50
+
+
+@dataclass
+class _Place:
+    """What a zone has, or could get, of one instance type."""
+
+    zone: str
+    instance_type: str
+    pools: list[PoolSettings]
+    hosts: list[NodeCapacity]
+    idle: list[NodeCapacity]
+    pending: list[PendingNode]
+    missing: int
+    slots: list[PoolSettings]
+    """The pool of each node that could be added, best first, up to the group's size."""
+    paused_until: float | None
+    """When a pool that is left out of `slots` may be tried again."""
+
+    @property
+    def possible(self) -> bool:
+        return self.missing <= len(self.slots)
+
+
+class Gatherer:
+    def __init__(self, supply: Supply, capacity: Capacity, handover: Handover) -> None:
+        self._supply, self._snapshot, self._capacity, self._handover = supply, supply.snapshot, capacity, handover
+        self._before = self._snapshot.persisted.gathering
+        if self._snapshot.groups:
+            self._snapshot.persisted.gathering = {}
+        self._largest: dict[object, int] = {}
+        self._hosts: dict[object, dict[tuple[str, str], list[NodeCapacity]]] = {}
+        self.launches: list[Launch] = []
+        self.released: set[str] = set()
+        """The empty instances that were launched for a group that has given up."""
+        self.settling: set[str] = set()
+        """The pools whose desired capacity may count instances that are not listed yet."""
+
+    def gather(self, wait: Wait) -> list[PendingNode] | None:
+        """Returns the nodes that the group is still waiting for, or None if it cannot have them all."""
+        group, now = wait.group, self._snapshot.now
+        stored = self._before.get(group[0].reservation_id)
+        before, places = Gathering(*stored) if stored else None, self._places(group)
+        # Once nodes are billed for it, the group stays in their zone.
+        if before and any(self._billed(place) for place in places if place.zone == before.zone):
+            local = [place for place in places if place.zone == before.zone]
+            place = self._best(group, local)
+            in_time = place and (not place.missing or now - before.complete_at <= _SHORT_TIMEOUT)
+            if place and in_time and now - before.since <= GATHERING_TIMEOUT:
+                return self._take(group, place, before)
+            if self._give_up(group, local, before, timed_out=place is not None):
+                places = self._places(group)
+        if place := self._best(group, places):
+            launched_at = before.launched_at if before and before.zone == place.zone else 0
+            return self._take(group, place, Gathering(place.zone, place.instance_type, now, now, launched_at, False))
+        self._wait(wait, places)
+        return None
+
+    def _places(self, group: list[Reservation]) -> list[_Place]:
+        row, supply = group[0], self._supply
+        pools: dict[tuple[str, str], list[PoolSettings]] = {}
+        for pool in supply.pools(row):
+            for choice in pool.choices:
+                for zone in choice.zones:
+                    pools.setdefault((zone, choice.name), []).append(pool)
+        pending, growable = supply.pending_for(row), {pool.name for pool in supply.growable(row)}
+        return [self._place(group, *key, local, pending, growable) for key, local in pools.items()]
+
+    def _place(
+        self,
+        group: list[Reservation],
+        zone: str,
+        instance_type: str,
+        pools: list[PoolSettings],
+        pending: list[PendingNode],
+        growable: set[str],
+    ) -> _Place:
+        row, size, supply, snapshot = group[0], len(group), self._supply, self._snapshot
+        hosts = self._suitable(row).get((zone, instance_type), [])
+        idle = [host for host in hosts if self._is_idle(host, row)][:size]
+        # An instance whose zone is not known yet is assumed to be here, rather than launching another for nothing.
+        alike = (node for node in pending if node.pool in pools and node.instance_type == instance_type)
+        here = [node for node in alike if node.zone in (zone, "") and node.instance_id not in self.released]
+        here = here[: size - len(idle)]
+        slots, pauses = [], []
+        for pool in pools:
+            if pool.name in growable and launch_history.next_type(snapshot, pool, zone) == instance_type:
+                paused = launch_history.group_paused_until(snapshot, pool, zone, size)
+                if until := max(paused or 0, launch_history.starts_paused_until(snapshot, pool) or 0):
+                    pauses.append(until)
+                else:
+                    slots += [pool] * min(size, supply.room(pool))
+        if len(pools) > 1 and slots:
+            prices = packing.prices(supply, list(dict.fromkeys(slots)), zone)
+            slots.sort(key=lambda pool: (supply.rank(pool, row, zone), prices[pool.name]))
+        missing = size - len(idle) - len(here)
+        return _Place(zone, instance_type, pools, hosts, idle, here, missing, slots[:size], min(pauses, default=None))
+
+    def _suitable(self, row: Reservation) -> dict[tuple[str, str], list[NodeCapacity]]:
+        if (shape := shape_of(row)) not in self._hosts:
+            found = self._hosts[shape] = {}
+            for host in self._capacity.get(row.gpu_type, ()):
+                if host.suits(row):
+                    found.setdefault((host.node.zone, host.node.instance_type), []).append(host)
+        return self._hosts[shape]
+
+    def _is_idle(self, host: NodeCapacity, row: Reservation) -> bool:
+        return (
+            self._handover.free(host, row.gpu_type) == host.total
+            and host.held_for in (None, row.reservation_id)
+            and finishes_in_time(host.usable_until, self._snapshot.now, row.seconds)
+            and host.node.instance_id not in self._supply.kept
+            and host.node.instance_id not in self.released
+        )
+
+    def _billed(self, place: _Place) -> list[str]:
+        """Returns the place's empty instances that an elastic pool could do without."""
+        owned = [(host.node.pool, host.node.instance_id) for host in place.idle]
+        owned += [(node.pool.name, node.instance_id) for node in place.pending if node.instance_id]
+        groups = self._snapshot.groups
+        return [
+            instance
+            for name, instance in owned
+            if (group := groups.get(name)) and len(group.instances) > group.min_size and not block_of(group.pool)
+        ]
+
+    def _best(self, group: list[Reservation], places: list[_Place]) -> _Place | None:
+        possible = [place for place in places if place.possible]
+        pools = {pool.name: pool for place in possible for pool in place.slots[: place.missing]}
+
+        def cost(place: _Place) -> tuple[tuple[float, ...], float, int]:
+            added = place.slots[: place.missing]
+            prices = packing.prices(self._supply, list(pools.values()), place.zone)
+            rank = max((self._supply.rank(pool, group[0], place.zone) for pool in added), default=())
+            return rank, sum(prices[pool.name] for pool in added), place.missing
+
+        return min(possible, key=cost, default=None)
+
+    def _take(self, group: list[Reservation], place: _Place, attempt: Gathering) -> list[PendingNode]:
+        supply, now, row = self._supply, self._snapshot.now, group[0]
+        new = [supply.request(pool, place.zone) for pool in place.slots[: place.missing] if supply.headroom(pool)]
+        nodes = place.pending + new
+        supply.kept.update(host.node.instance_id for host in place.idle)
+        for host in place.idle:
+            self._handover.take(host, row)
+        for node in nodes:
+            supply.assign(node, row)
+        launched_at = attempt.launched_at
+        if now - launched_at < _LAUNCH_INTERVAL:
+            self.settling.update(pool.name for pool in place.pools)
+        else:
+            for pool, count in Counter(node.pool for node in new if len(node.pool.zones) > 1).items():
+                if now - launch_history.failed_at(self._snapshot, pool, place.zone)[0] >= _LAUNCH_INTERVAL:
+                    self.launches.append(Launch(pool, place.zone, count))
+                    launched_at = now
+        # While a pool is tried with one instance, the rest have not been asked for, and so are not late.
+        complete_at = attempt.complete_at if new else now
+        self._snapshot.persisted.gathering[row.reservation_id] = Gathering(
+            place.zone, place.instance_type, attempt.since, complete_at, launched_at, not place.missing
+        )
+        return nodes
+
+    def _give_up(self, group: list[Reservation], places: list[_Place], attempt: Gathering, timed_out: bool) -> bool:
+        """Returns whether the attempt cost anything. If so, its zone is paused."""
+        idle_since = self._snapshot.persisted.idle_since
+        launched = {
+            each for place in places for each in self._billed(place) if idle_since.get(each, 0) >= attempt.since
+        }
+        if launched or timed_out:
+            self.released |= launched
+            for pool in {pool.name: pool for place in places for pool in place.pools}.values():
+                launch_history.record_partial_group(self._snapshot, pool, attempt.zone, len(group))
+        return bool(launched) or timed_out
+
+    def _wait(self, wait: Wait, places: list[_Place]) -> None:
+        row, size, now = wait.group[0], len(wait.group), self._snapshot.now
+        if pauses := [place.paused_until for place in places if place.paused_until]:
+            problem = f"Not all {size} {row.gpu_type} machines could be started in one zone"
+            wait.reason = f"{problem}. Trying again at {format_utc(min(pauses))}"
+        if row.verify_run or now - row.created_at < STARVATION_THRESHOLD:
+            return
+        # Admission would hold a later request's new node for this group, and it would be billed empty.
+        for place in places:
+            awaited = min(size - 1, size - len(place.slots) - len(place.pending))
+            if 0 < awaited <= len(place.hosts):
+                start = max(now, sorted(host.releases[-1] for host in place.hosts)[awaited - 1])
+                for pool in place.pools:
+                    self._supply.promised[pool.name] = min(start, self._supply.promised.get(pool.name, start))
+
+    def fits_in_one_zone(self, group: list[Reservation]) -> bool:
+        """Whether one zone could ever have enough nodes of one instance type."""
+        if (shape := shape_of(group[0])) not in self._largest:
+            self._largest[shape] = _largest_group(self._snapshot, group[0])
+        return self._largest[shape] >= len(group)
+
+
+def _largest_group(snapshot: Snapshot, row: Reservation) -> int:
+    sizes: Counter[tuple[str, str]] = Counter()
+    for pool in pools_for(row, snapshot.settings):
+        # A node gets its zone label shortly after it joins.
+        nodes = [node for node in snapshot.nodes.values() if node.pool == pool.name and node.zone]
+        types = {choice.name for choice in pool.choices}
+        # A node from before the pool's instance types changed counts as either, since it may be replaced.
+        sizes.update((node.zone, node.instance_type) for node in nodes if node.instance_type not in types)
+        for choice in pool.choices:
+            for zone in choice.zones:
+                # Nodes in other zones go once they are idle, except for those that `min` keeps.
+                elsewhere = sum(node.zone != zone for node in nodes)
+                sizes[zone, choice.name] += pool.max_size - min(pool.min_size, elsewhere)
+        sizes.update((node.zone, name) for node in nodes if node.zone not in pool.zones for name in types)
+    return max(sizes.values(), default=0)
