@@ -2,6 +2,7 @@
 
 import uuid
 from collections import defaultdict
+from copy import deepcopy
 
 from .calls import Call, find, handles, require
 from .moto_api import Json
@@ -9,6 +10,7 @@ from .moto_api import Json
 _INVALID = "ValidationError"
 _MAX_TAGS = 50
 _DISTRIBUTION = "AvailabilityZoneDistribution"
+_MIXED = "MixedInstancesPolicy"
 _BEST_EFFORT = {"CapacityDistributionStrategy": "balanced-best-effort"}
 
 
@@ -73,17 +75,29 @@ class Groups:
             low, high = call.get("MinSize", group.min_size), call.get("MaxSize", group.max_size)
         desired = call.get("DesiredCapacity", low)
         require(low <= desired <= high, _INVALID, f"Desired capacity:{desired} must be between {low} and {high}")
-        result = call.forward()
+        if policy := call.get(_MIXED):
+            _check_mixed(call, policy)
+        # moto drops the policy of a group whose update leaves it out.
+        unchanged = call.operation == "UpdateAutoScalingGroup" and not call.pick(_MIXED, "LaunchTemplate")
+        kept = deepcopy(group.mixed_instances_policy) if unchanged else None
+        if kept:
+            kept["LaunchTemplate"]["LaunchTemplateSpecification"].pop("LaunchTemplateName", None)
+        result = call.forward(**{_MIXED: kept} if kept else {})
         group = call.backend("autoscaling").autoscaling_groups[call["AutoScalingGroupName"]]
         group.zone_distribution = call.get(_DISTRIBUTION) or getattr(group, "zone_distribution", _BEST_EFFORT)
         return result
 
     @handles("autoscaling", "DescribeAutoScalingGroups")
     def describe(self, call: Call) -> Json:
-        """Adds the zone distribution, which moto forgets. The sandbox's launches do not follow it."""
+        """Adds the zone distribution, which the sandbox's launches do not follow, and zone ids. moto has neither."""
         result, groups = call.forward(), call.backend("autoscaling").autoscaling_groups
         for each in result["AutoScalingGroups"]:
             each[_DISTRIBUTION] = getattr(groups[each["AutoScalingGroupName"]], "zone_distribution", _BEST_EFFORT)
+            if each.get(_MIXED):
+                each.pop("LaunchTemplate", None)
+            for instance in each.get("Instances", ()):
+                zone = call.backend("ec2").get_zone_by_name(instance["AvailabilityZone"])
+                instance["AvailabilityZoneId"] = zone.zone_id
         return result
 
     @handles("autoscaling", "SetInstanceProtection")
@@ -94,3 +108,13 @@ class Groups:
         if len(group.active_instances()) > group.desired_capacity:
             group.set_desired_capacity(group.desired_capacity)
         return result
+
+
+def _check_mixed(call: Call, policy: Json) -> None:
+    require(not call.get("LaunchTemplate"), _INVALID, f"A request takes either LaunchTemplate or {_MIXED}.")
+    named, ec2 = policy["LaunchTemplate"]["LaunchTemplateSpecification"], call.backend("ec2")
+    by_id = named.get("LaunchTemplateId")
+    template = ec2.get_launch_template(by_id) if by_id else ec2.get_launch_template_by_name(named["LaunchTemplateName"])
+    market = template.get_version(named.get("Version") or "$Default").data.get("InstanceMarketOptions", {})
+    message = "You cannot use a launch template that is set to request Spot Instances with a mixed instances policy."
+    require(market.get("MarketType") != "spot", _INVALID, message)

@@ -1,18 +1,19 @@
 """Auto Scaling's launches. One that EC2 refuses becomes a failed activity, and is tried again."""
 
+import json
 import re
 import threading
 import uuid
 from collections import defaultdict
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from moto.autoscaling.models import FakeAutoScalingGroup
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 from moto.ec2.models.instances import MetadataOptions
 
-from .calls import Call, Handler, Hooks, handles
+from .calls import Call, Handler, Hooks, find, handles, require
 from .moto_api import Json
 from .quotas import ON_DEMAND_VCPUS, SPOT_VCPUS, Quota, Quotas
 from .service_roles import AUTO_SCALING, ServiceLinkedRoles
@@ -24,6 +25,10 @@ _VCPU_LIMIT = (
     "that the specified instance type belongs to. Please visit http://aws.amazon.com/contact-us/ec2-request to request "
     "an adjustment to this limit."
 )
+_SOLD_OUT = "We currently do not have sufficient {} capacity in the Availability Zone you requested ({})."
+_INVALID = "ValidationError"
+_Refusal = tuple[str, str]
+"""EC2's error code and message."""
 _moto_launch = FakeAutoScalingGroup.replace_autoscaling_group_instances
 
 
@@ -35,6 +40,17 @@ def _launch_through_backend(group: Any, count: int, tags: dict[str, str]) -> Non
 setattr(FakeAutoScalingGroup, "replace_autoscaling_group_instances", _launch_through_backend)  # noqa: B010
 
 
+class _Narrowed:
+    """A group with one type and one subnet. moto would launch the template's type, in the group's first subnet."""
+
+    def __init__(self, group: Any, instance_type: str, subnet: Any) -> None:
+        self._group, self.instance_type = group, instance_type
+        self.vpc_zone_identifier, self.availability_zones = subnet.id, [subnet.availability_zone]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._group, name)
+
+
 class Launches:
     """Intercepts the operations that can launch instances."""
 
@@ -42,6 +58,8 @@ class Launches:
         self._quotas, self._roles, self._hooks = quotas, roles, hooks
         self._activities: dict[tuple[str, str], list[Json]] = defaultdict(list)
         self._retries: dict[tuple[str, str], threading.Timer] = {}
+        self.sold_out: set[tuple[str, str]] = set()
+        """The instance types that EC2 has none of, each with a zone id."""
 
     def stop(self) -> None:
         for timer in self._retries.copy().values():
@@ -63,33 +81,82 @@ class Launches:
         newest_first = self._activities[call.region, call.get("AutoScalingGroupName")]
         return {"Activities": newest_first[: call.get("MaxRecords")]}
 
-    def _launch(self, call: Call, group: Any, count: int, tags: dict[str, str]) -> None:
-        template = group.ec2_launch_template
-        version = template.get_version(group.launch_template_version) if template else None
-        market = version.data.get("InstanceMarketOptions", {}).get("MarketType") if version else None
+    @handles("autoscaling", "LaunchInstances")
+    def launch_instances(self, call: Call, proceed: Handler) -> Json:
+        """Launches at once in one zone, as many as EC2 has. The desired capacity grows by those that start."""
+        name, count, zones = call["AutoScalingGroupName"], call["RequestedCapacity"], call.get("AvailabilityZoneIds")
+        group = find(call.backend("autoscaling").autoscaling_groups, name, f"Group {name} not found", _INVALID)
+        subnets = [each for each in _subnets(group) if not zones or each.availability_zone_id in zones]
+        require(len(subnets) == 1, _INVALID, "Specify one Availability Zone of the group.")
+        require(group.desired_capacity + count <= group.max_size, _INVALID, "The group would exceed its maximum size.")
+        require(call.get("RetryStrategy", "none") == "none", _INVALID, "The sandbox does not retry this operation.")
+        place, started, errors = {"AvailabilityZoneId": subnets[0].availability_zone_id}, [], []
         for _ in range(count):
-            if refusal := self._refusal(call, group.instance_type, market):
-                self._record(call, group, "Failed", StatusMessage=f"{refusal} Launching EC2 instance failed.")
+            instance, refusals = self._launch_one(call, group, subnets[0], group.get_propagated_tags())
+            errors += [{**place, "ErrorCode": code, "ErrorMessage": text} for code, text in refusals]
+            if instance is None:
+                break
+            group.desired_capacity += 1
+            started.append({**place, "InstanceType": instance.instance_type, "InstanceIds": [instance.id]})
+        return {
+            "AutoScalingGroupName": name,
+            "ClientToken": call["ClientToken"],
+            "Instances": started,
+            "Errors": errors,
+        }
+
+    def _launch(self, call: Call, group: Any, count: int, tags: dict[str, str]) -> None:
+        """Uses the first zone that works, where AWS would start with the emptiest."""
+        for _ in range(count):
+            for subnet in _subnets(group):
+                instance, refusals = self._launch_one(call, group, subnet, tags)
+                if instance:
+                    break
+                details = json.dumps({"Subnet ID": subnet.id, "Availability Zone": subnet.availability_zone})
+                message = f"{refusals[0][1]} Launching EC2 instance failed."
+                self._record(call, group, "Failed", StatusMessage=message, Details=details)
+            else:
                 self._retry_later(call, group.name)
                 return
-            _moto_launch(group, 1, tags)
+
+    def _launch_one(self, call: Call, group: Any, subnet: Any, tags: dict[str, str]) -> tuple[Any, list[_Refusal]]:
+        """Tries the group's instance types in order. Returns the instance, if any, and why the others were refused."""
+        template, policy = group.ec2_launch_template, group.mixed_instances_policy or {}
+        version = template.get_version(group.launch_template_version) if template else None
+        market = version.data.get("InstanceMarketOptions", {}).get("MarketType") if version else None
+        if policy and not int(policy["InstancesDistribution"].get("OnDemandPercentageAboveBaseCapacity", 100)):
+            market = "spot"
+        overrides = [each["InstanceType"] for each in policy.get("LaunchTemplate", {}).get("Overrides", ())]
+        refusals = []
+        for instance_type in overrides or [group.instance_type]:
+            if refusal := self._refusal(call, instance_type, market, subnet):
+                refusals.append(refusal)
+                continue
+            _moto_launch(cast(Any, _Narrowed(group, instance_type, subnet)), 1, tags)
             instance = group.instance_states[-1].instance
+            instance.autoscaling_group = group
             # moto uses the template's default version, never spot, and none of its metadata options.
             instance.lifecycle = market
             if version:
                 call.backend("ec2").tags[instance.id]["aws:ec2launchtemplate:version"] = str(version.number)
                 instance.metadata_options = MetadataOptions(version.data.get("MetadataOptions"))
             self._record(call, group, "Successful", Description=f"Launching a new EC2 instance: {instance.id}")
+            return instance, refusals
+        return None, refusals
 
-    def _refusal(self, call: Call, instance_type: str, market: str | None) -> str | None:
+    def _refusal(self, call: Call, instance_type: str, market: str | None, subnet: Any) -> _Refusal | None:
         if not self._roles.assume(AUTO_SCALING):
-            return "Authentication Failure."
+            return "AuthFailure", "Authentication Failure."
+        if (instance_type, subnet.availability_zone_id) in self.sold_out:
+            return "InsufficientInstanceCapacity", _SOLD_OUT.format(instance_type, subnet.availability_zone)
         if quota := _quota(instance_type, market):
             running = (each for each in call.backend("ec2").all_instances() if each.state in ("pending", "running"))
             used = [each.instance_type for each in running if _quota(each.instance_type, each.lifecycle) == quota]
             limit = self._quotas.value(call.region, quota.code)
             if sum(map(_vcpus, [*used, instance_type])) > limit:
-                return "Max spot instance count exceeded." if market == "spot" else _VCPU_LIMIT.format(limit=limit)
+                if market == "spot":
+                    return "MaxSpotInstanceCountExceeded", "Max spot instance count exceeded."
+                return "VcpuLimitExceeded", _VCPU_LIMIT.format(limit=limit)
         return None
 
     def _record(self, call: Call, group: Any, status: str, **details: str) -> None:
@@ -120,6 +187,13 @@ class Launches:
                 backend.set_desired_capacity(name, group.desired_capacity)
                 backend.update_attached_target_groups(name)
                 self._hooks.changed(call.region, "autoscaling", "SetDesiredCapacity")
+
+
+def _subnets(group: Any) -> list[Any]:
+    ec2 = group.ec2_backend
+    if group.vpc_zone_identifier:
+        return [ec2.get_subnet(each) for each in group.vpc_zone_identifier.split(",")]
+    return [ec2.get_default_subnets()[zone] for zone in group.availability_zones]
 
 
 def _quota(instance_type: str, market: str | None) -> Quota | None:

@@ -100,9 +100,9 @@ class AwsServer:
             Limits(),
         )
         roles, new = ServiceLinkedRoles(profile), profile is Profile.NEW
-        self._launches = Launches(quotas, roles, hooks)
+        self.launches = Launches(quotas, roles, hooks)
         obstacles = (roles, QuotaChecks(quotas), IamPropagation(), Ec2Propagation(), Deletions()) if new else ()
-        handlers = intercepted(services, self._launches, *obstacles)
+        handlers = intercepted(services, self.launches, *obstacles)
 
         def set_quota(body: str) -> None:
             region, code, value = body.split()
@@ -132,7 +132,7 @@ class AwsServer:
             self._server.shutdown()
             self._server.server_close()
             self._server = None
-            self._launches.stop()
+            self.launches.stop()
             self._moto.reset()
 
     def caller(self, access_key: str) -> Caller | None:
