@@ -26,7 +26,7 @@ RULES: dict[str, Rule | None] = {
     "Paid-for, then oldest": lambda costs, _end, host: (costs.is_elastic(host), host.node.created_at),
     "Paid-for, then least prolonged": lambda costs, end, host: (
         costs.is_elastic(host),
-        costs.added_usd(host, end),
+        costs.added_cost(host, end),
         host.free,
     ),
     "In use": None,

@@ -31,11 +31,11 @@ class NodeCosts:
         """When the node's last reservation expires, of whichever type, or now if it has none."""
         return max(self._snapshot.now, *[each.releases[-1] for each in self._by_node[host.node.name]])
 
-    def added_usd(self, host: NodeCapacity, end: float) -> float:
-        """What the node's bill grows by if it takes work that lasts until `end`. An unknown price counts as $1."""
+    def added_cost(self, host: NodeCapacity, end: float) -> float:
+        """What the node's bill grows by if it takes work that lasts until `end`."""
         if not self.is_elastic(host):
             return 0
-        return max(0, end - self.busy_until(host)) / HOUR * (self._prices.get(host.node.instance_type) or 1)
+        return max(0, end - self.busy_until(host)) / HOUR * self._prices.get(host.node.instance_type, 1)
 
     def ranking(self, hosts: list[NodeCapacity], units: int, end: float) -> Ranking:
         """Returns a key that sorts the nodes which have room for some work, best first.
@@ -46,7 +46,7 @@ class NodeCosts:
         last_gpu = sum([host.free for host in hosts if not self.is_elastic(host)]) == 1
 
         def key(host: NodeCapacity) -> tuple[float, ...]:
-            elastic, added, waits = self.is_elastic(host), self.added_usd(host, end), host.must_wait(units)
+            elastic, added, waits = self.is_elastic(host), self.added_cost(host, end), host.must_wait(units)
             free_ride = last_gpu and elastic and not (added or waits or host.spot)
             # Among equals, the fullest and then the oldest: the others stay whole, or empty and go.
             evictions = host.evictions(units) if host.warm else 0
@@ -55,8 +55,15 @@ class NodeCosts:
         return key
 
     @cached_property
-    def _prices(self) -> dict[str, float | None]:
-        return {each.name: each.usd_per_hour for pool in self._snapshot.settings.pools for each in pool.choices}
+    def _prices(self) -> dict[str, float]:
+        """By instance type. If one of a machine type's has no price, vCPUs stand in for the prices of them all."""
+        pools = self._snapshot.settings.pools
+        unpriced = {pool.machine_type for pool in pools for each in pool.choices if each.usd_per_hour is None}
+        return {
+            each.name: each.instance.vcpus if pool.machine_type in unpriced else each.usd_per_hour or 0
+            for pool in pools
+            for each in pool.choices
+        }
 
     @cached_property
     def _by_node(self) -> dict[str, list[NodeCapacity]]:

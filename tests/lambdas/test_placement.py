@@ -59,12 +59,13 @@ def test_work_goes_to_the_elastic_node_that_it_prolongs_least_though_another_is_
     assert nodes(result)[0] == nodes(result)[1] != nodes(result)[2] == nodes(result)[3]
 
 
-def test_a_cheap_empty_node_beats_prolonging_a_dear_one():
+@pytest.mark.parametrize("small_usd", [0.75, None])
+def test_a_cheap_empty_node_beats_prolonging_a_dear_one(small_usd):
     def priced(name, instance_type, usd):
         listed = (Choice(catalogue.INSTANCES[instance_type], ("use2-az1",), usd),)
         return replace(pool(name, (0, 1), "t4"), instance_type=instance_type, listed=listed)
 
-    pools = [priced("large", "g4dn.12xlarge", 4), priced("small", "g4dn.2xlarge", 0.75)]
+    pools = [priced("large", "g4dn.12xlarge", 4), priced("small", "g4dn.2xlarge", small_usd)]
     result = run(pools, (0, 2, 2), (0, 2, 0.5), (0, 1, 0.5), (0.75, 1, 3))
 
     assert [node.partition("-")[0] for node in nodes(result)] == ["large", "large", "small", "small"]
