@@ -154,8 +154,8 @@ class DesiredState:
     ending: Ending | None = None
 
     def to_json(self) -> str:
-        present = {name: value for name, value in asdict(self).items() if value is not None}
-        return json.dumps(present, sort_keys=True, separators=(",", ":"))
+        present = {name: value for name, value in vars(self).items() if value is not None}
+        return json.dumps(present, default=asdict, sort_keys=True, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> "DesiredState | None":

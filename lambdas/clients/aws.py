@@ -1,8 +1,10 @@
 """AWS clients, each created on first use, because creating one costs more than a call."""
 
 import base64
+import json
 import threading
 from collections.abc import Iterator
+from http import HTTPStatus
 from typing import Any
 
 import boto3
@@ -28,6 +30,7 @@ class Aws:
         self._credentials = session.get_credentials()
         self._clients: dict[tuple[str, str | None], Any] = {}
         self._lock = threading.Lock()
+        session.events.register("before-parse.dynamodb.BatchGetItem", parse_as_json, unique_id="parse-as-json")
 
     def __getitem__(self, service: str) -> Any:
         return self.client(service)
@@ -57,6 +60,13 @@ class Aws:
         request = AWSRequest("GET", url, headers={"x-k8s-aws-id": cluster})
         SigV4QueryAuth(self._credentials.get_frozen_credentials(), "sts", region, expires=60).add_auth(request)
         return "k8s-aws-v1." + base64.urlsafe_b64encode(request.url.encode()).decode().rstrip("=")
+
+
+def parse_as_json(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
+    """DynamoDB's JSON is already what botocore would make of it, which takes a quarter of a large pass's CPU time."""
+    if response_dict["status_code"] == HTTPStatus.OK:
+        customized_response_dict.update(json.loads(response_dict["body"]))
+        response_dict["body"] = b"{}"
 
 
 def paged(client: Any, operation: str, key: str, **arguments: Any) -> Iterator[Any]:

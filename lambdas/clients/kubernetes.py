@@ -11,7 +11,7 @@ import urllib3
 
 Object = dict[str, Any]
 
-_PAGE = 500
+_PAGE = 2000
 _CONTENT_TYPES: dict[type, str] = {list: "application/json-patch+json", dict: "application/merge-patch+json"}
 
 

@@ -17,6 +17,7 @@ from ..times import DAY, MINUTE
 from . import homes, verify
 from .reconcile_pass import ReconcilePass
 
+_IN_USE_PER_PASS = 50
 _LOCK_TIMEOUT = 2 * MINUTE
 _FAST_REQUEUE_PERIOD = 2 * MINUTE
 # Counted from the end of the grace period. A pod on an unresponsive node is never reported as stopped.
@@ -34,7 +35,7 @@ def reconcile(run: ReconcilePass) -> None:
                 snapshot.blocked_on[row.reservation_id] = f"Waiting for the disk {row.disk_name}"
 
     def reconcile_all() -> None:
-        keys = {*wanted, *store.due(snapshot.now), *_unindexed(run, store)}
+        keys = {*wanted, *store.due(snapshot.now), *_unindexed(run, store)} - _resting(wanted, snapshot.now)
         items = store.items(keys)
         by_user: dict[str, list[Key]] = defaultdict(list)
         for key in sorted(keys, key=lambda key: ("clone_of" in items.get(key, {}), key)):
@@ -49,6 +50,17 @@ def reconcile(run: ReconcilePass) -> None:
         run.attempt_each(lambda user_id: f"reconcile the disks of {user_id}", reconcile_user, by_user)
 
     run.attempt("read the disks", reconcile_all)
+
+
+def _resting(wanted: dict[Key, list[Reservation]], now: float) -> set[Key]:
+    """Returns the disks that this pass need not read. Those in use have only garbage to collect, so they take turns."""
+    in_use = sorted(
+        key
+        for key, (row, *others) in wanted.items()
+        if row.status is Status.ACTIVE and row.ebs_volume_id and not (others or row.inherited)
+    )
+    turn = int(now // MINUTE) * _IN_USE_PER_PASS % max(1, len(in_use))
+    return set((in_use[turn:] + in_use[:turn])[_IN_USE_PER_PASS:])
 
 
 def _unindexed(run: ReconcilePass, store: DiskStore) -> set[Key]:

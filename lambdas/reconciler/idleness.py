@@ -24,8 +24,6 @@ from .reconcile_pass import ReconcilePass, describe_action
 # Just under the schedule's minute, so that every scheduled pass checks.
 _CHECK_INTERVAL = 50
 _MAX_REPORT_AGE = ACTIVITY_EVERY_SECONDS + MINUTE
-# The logs that a check reads when nothing has changed.
-_ROUTINE_READS = 8
 _log = logging.getLogger(__name__)
 
 
@@ -85,13 +83,13 @@ def _choose(
     groups = [group for group in groups if all(idle[row.pod_name or ""] == row.gpu_count for row in group)]
     state, victims = snapshot.persisted, None
     state.ssh_busy_until = {key: until for key, until in state.ssh_busy_until.items() if until > snapshot.now}
-    if len(groups) > _ROUTINE_READS:
+    if len(groups) > run.routine_calls:
         # Too many logs to read each minute, so only the likely victims' are, and some spares' if there is room.
         groups = [group for group in groups if group[0].reservation_id[:SHORT_ID] not in state.ssh_busy_until]
         victims = reclaim.select_victims(snapshot, groups, waiting)
         ids = {group[0].reservation_id for group in victims}
         spares = [group for group in groups if group[0].reservation_id not in ids]
-        groups = victims + spares[: max(0, _ROUTINE_READS - len(victims))]
+        groups = victims + spares[: max(0, run.routine_calls - len(victims))]
 
     def read(group: Group) -> None:
         until = max(_ssh_busy_until(run, row, seconds) for row in group)
@@ -99,7 +97,7 @@ def _choose(
         if until > snapshot.now:
             state.ssh_busy_until[group[0].reservation_id[:SHORT_ID]] = math.ceil(until)
 
-    run.attempt_each(describe_action("read the activity of"), read, _to_read(groups, snapshot.now))
+    run.attempt_each(describe_action("read the activity of"), read, _to_read(groups, snapshot.now, run.routine_calls))
 
     def still_idle(group: Group) -> bool:
         return verified.get(group[0].reservation_id, bool(group[0].reclaim_at))
@@ -109,12 +107,12 @@ def _choose(
     return reclaim.select_victims(snapshot, list(filter(still_idle, groups)), waiting)
 
 
-def _to_read(groups: list[Group], now: float) -> list[Group]:
+def _to_read(groups: list[Group], now: float, turns: int) -> list[Group]:
     """Each group is read before its warning and before its end. In between, they take turns."""
     due = [group for group in groups if (group[0].reclaim_at or 0) <= now]
     warned = [group for group in groups if (group[0].reclaim_at or 0) > now]
-    turn = int(now // MINUTE) * _ROUTINE_READS % max(1, len(warned))
-    return due + (warned[turn:] + warned[:turn])[:_ROUTINE_READS]
+    turn = int(now // MINUTE) * turns % max(1, len(warned))
+    return due + (warned[turn:] + warned[:turn])[:turns]
 
 
 def _reclaimable(row: Reservation, snapshot: Snapshot, seconds: int) -> bool:

@@ -33,7 +33,7 @@ def publish_queue(run: ReconcilePass, waits: list[Wait], progress: dict[str, str
                 changes.append((row, new))
             if provisioning or not wait.needs_capacity:
                 news.add(row.reservation_id)
-    changes = worth_writing(changes, news)
+    changes = worth_writing(changes, news, run.routine_calls)
     run.attempt_each(lambda change: f"queue {change[0].reservation_id}", lambda change: run.save([change]), changes)
     # Launches can keep failing for days, so the scheduled passes are enough to follow those.
     run.requeue_soon |= bool(progress) and not run.snapshot.persisted.failed_launches

@@ -43,6 +43,11 @@ class ReconcilePass:
     unfinished: list[str] = field(default_factory=list)
     """The actions that had no time before the pass's deadline."""
 
+    @property
+    def routine_calls(self) -> int:
+        """How many calls a step may spend on what can wait. A large region's go on reading its rows."""
+        return max(4, 32 - len(self.snapshot.rows) // 200)
+
     def attempt(self, description: str, action: Callable[[], object]) -> bool:
         """Runs an action and returns whether it succeeded. A failure is logged and left for a later pass to retry."""
         return self._attempt(description, action, math.inf) is True

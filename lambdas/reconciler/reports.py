@@ -27,7 +27,7 @@ def collect(run: ReconcilePass) -> None:
         # Its pods turn unready with it, which looks like a signal, and reading their logs would time out.
         if (node := run.snapshot.node_of(row)) and not node.ready:
             return False
-        return _report_expected(row, pod, now) or _with_jupyter_request(row, now) != row
+        return _report_expected(row, pod, now) or _with_jupyter_request(row, now) is not row
 
     def update(row: Reservation) -> None:
         pod, now = run.snapshot.pods[row.pod_name or ""], run.snapshot.now
@@ -43,7 +43,7 @@ def collect(run: ReconcilePass) -> None:
 
 def _with_jupyter_request(row: Reservation, now: float) -> Reservation:
     if not row.jupyter_enabled:
-        return replace(row, jupyter_url=None, jupyter_asked_at=None)
+        return row.updated(jupyter_url=None, jupyter_asked_at=None)
     return row if row.jupyter_asked_at else replace(row, jupyter_asked_at=now, jupyter_error=None)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
+from typing import Any
 
 from ...spec.stored import mismatched
 from ..clients.dynamo import Item, decode, encode
@@ -199,7 +200,11 @@ class Reservation:
         )
 
     def warned(self, warning: str | None, routine: bool = False) -> "Reservation":
-        return replace(self, warning=warning, routine_warning=routine or None)
+        return self.updated(warning=warning, routine_warning=routine or None)
+
+    def updated(self, **values: Any) -> "Reservation":
+        """Like `replace`, but quick when nothing changes, as for most rows in most passes."""
+        return self if values.items() <= vars(self).items() else replace(self, **values)
 
     def to_item(self) -> Item:
         present = {name: value for name in _ATTRIBUTES if (value := getattr(self, name)) is not None}

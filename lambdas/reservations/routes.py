@@ -5,7 +5,6 @@ The user's shell runs those commands, so they must never contain user input.
 
 import re
 import zlib
-from dataclasses import replace
 from ipaddress import ip_address
 
 from ...spec import gateway, podstate
@@ -35,10 +34,10 @@ def with_connection_details(row: Reservation, settings: Settings) -> Reservation
     """Returns an active row with its current connection details."""
     if row.preserve_entrypoint or row.inherited:
         return row
-    row = replace(row, ssh_command=_ssh_command(row, settings), fqdn=_fqdn(row, settings))
+    row = row.updated(ssh_command=_ssh_command(row, settings), fqdn=_fqdn(row, settings))
     if row.jupyter_url:
-        return replace(row, jupyter_url=jupyter_url(row), jupyter_port=podstate.JUPYTER_PORT)
-    return replace(row, jupyter_port=None)
+        return row.updated(jupyter_url=jupyter_url(row), jupyter_port=podstate.JUPYTER_PORT)
+    return row.updated(jupyter_port=None)
 
 
 def jupyter_url(row: Reservation) -> str:

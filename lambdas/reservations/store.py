@@ -137,7 +137,7 @@ class Store:
         }
 
     def _update(self, old: Reservation, new: Reservation, unchanged: Iterable[str]) -> tuple[Item | None, Reservation]:
-        if new == old:
+        if new is old or new == old:
             return None, old
         if old.status not in TRANSITIONS or new.status not in {old.status, *TRANSITIONS[old.status]}:
             raise ValueError(f"a reservation that is {old.status} cannot become {new.status}")

@@ -185,7 +185,7 @@ def with_pod_status(
     if node := snapshot.node_of(row):
         nodes = filter(None, (node, *map(snapshot.node_of, group)))
         first = min(nodes, key=lambda each: snapshot.usable_until(each) or float("inf"))
-        row = replace(row, usable_until=snapshot.usable_until(first), scheduled_event=snapshot.limiting_event(first))
+        row = row.updated(usable_until=snapshot.usable_until(first), scheduled_event=snapshot.limiting_event(first))
     if pod and pod.oom_at and pod.oom_at > (row.last_oom_at or 0):
         row = replace(row, oom_count=(row.oom_count or 0) + 1, last_oom_at=pod.oom_at, oom_container=podstate.CONTAINER)
     if node and snapshot.interrupted(node):  # Only a pod that gives no grace is still active.

@@ -10,14 +10,13 @@ _POSITION_TOLERANCE = 0.1
 _MINUTES_TOLERANCE = 0.2
 # An estimate that is out by this much, a factor of two, does not wait for its turn.
 _MISLEADING = 1.0
-# The clock alone dates every estimate, and one freed GPU can change every request's reason for waiting.
-ROUTINE_WRITES = 10
 
 
-def worth_writing(changes: Iterable[Change], news: set[str]) -> list[Change]:
+def worth_writing(changes: Iterable[Change], news: set[str], max_routine: int) -> list[Change]:
     """Returns the changes to write now, most urgent first.
 
-    `news` holds the ids whose new text is about that request alone, such as its build or its node's launch.
+    `news` holds the ids whose new text is about that request alone, such as its build or its node's launch. Routine
+    changes are limited, since the clock alone dates every estimate, and one freed GPU can change every reason.
     """
     urgent, routine = [], []
     for old, new in changes:
@@ -30,7 +29,7 @@ def worth_writing(changes: Iterable[Change], news: set[str]) -> list[Change]:
             routine.append((error + reworded * _MINUTES_TOLERANCE, (old, new)))
     urgent.sort(key=lambda change: change[0].status is not Status.PENDING)
     routine.sort(key=lambda each: -each[0])
-    return urgent + [change for _, change in routine[:ROUTINE_WRITES]]
+    return urgent + [change for _, change in routine[:max_routine]]
 
 
 def _error(shown: float | None, true: float | None) -> float:

@@ -6,7 +6,7 @@ from gpufleet.lambdas.times import HOUR, epoch
 from gpufleet.spec import names
 from gpufleet.spec.settings import Limits, Market
 
-from .harness.clock import about
+from .harness.clock import Killed, about
 from .harness.machines import NODES, SERVICES, target_of
 from .harness.world import RECONCILER, key_of, pool
 
@@ -261,10 +261,15 @@ def test_availability_counts_as_admission_does(region):
 
 
 def test_capacity_stays_reserved_when_a_pass_is_killed_before_making_the_pod(region):
+    def die_after_admission():
+        if world.status(first["reservation_id"]) == "preparing":
+            raise Killed
+        world.inject(RECONCILER, 1, die_after_admission)
+
     world = region(pool("h100", 1))
     first, second = world.request(gpu_count=8), world.request("bob", gpu_count=8)
     world.send(first)
-    world.inject(RECONCILER, 13, "die")
+    world.inject(RECONCILER, 1, die_after_admission)
     world.run_wakes()
     assert (world.status(first["reservation_id"]), world.machines.pods()) == ("preparing", [])
 

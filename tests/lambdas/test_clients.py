@@ -1,10 +1,14 @@
 import base64
+import json
 import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest.mock import Mock
 from urllib.parse import parse_qs, urlsplit
 
+import boto3
 import pytest
+from botocore.awsrequest import AWSResponse
 from botocore.signers import RequestSigner
 from botocore.stub import Stubber
 
@@ -43,6 +47,20 @@ def test_unprocessed_dynamodb_keys_are_retried():
         stub.add_response("batch_get_item", {"Responses": {table: [second]}}, again)
 
         assert Store(aws, names, float).get_items({"a", "b"}) == [first, second]
+
+
+def test_a_batch_of_rows_skips_botocores_parser_and_reads_the_same():
+    item = {"reservation_id": {"S": "a"}, "keys": {"M": {"ann": {"L": [{"N": "1.5"}, {"BOOL": True}]}}}}
+    body = json.dumps({"Responses": {"rows": [item]}, "UnprocessedKeys": {}}).encode()
+    replies = []
+    for make in (boto3.Session.client, lambda each, service: Aws(each)[service]):
+        own = boto3.Session("testing", "testing", region_name=REGION)
+        db = make(own, "dynamodb")
+        db.meta.events.register("before-send", lambda **_: AWSResponse("", 200, {}, Mock(stream=lambda: [body])))
+        replies.append(db.batch_get_item(RequestItems={"rows": {"Keys": [{"reservation_id": {"S": "a"}}]}}))
+
+    assert replies[0] == replies[1]
+    assert replies[1]["Responses"] == {"rows": [item]}
 
 
 def test_lists_follow_their_pages(any_region, monkeypatch):

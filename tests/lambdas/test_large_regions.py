@@ -10,7 +10,7 @@ from gpufleet.lambdas.reservations.record import Status
 from gpufleet.lambdas.scheduling import reclaim
 from gpufleet.lambdas.scheduling.admission import admit
 from gpufleet.lambdas.scheduling.capacity import capacity
-from gpufleet.lambdas.scheduling.queue_updates import ROUTINE_WRITES, worth_writing
+from gpufleet.lambdas.scheduling.queue_updates import worth_writing
 from gpufleet.lambdas.scheduling.snapshot import Snapshot
 from gpufleet.lambdas.times import HOUR, iso
 
@@ -98,9 +98,9 @@ def test_a_moving_queue_stays_accurate_with_few_writes():
             for n, row in enumerate(shown)
         ]
 
-        written = {old.reservation_id: new for old, new in worth_writing(changes, set())}
+        written = {old.reservation_id: new for old, new in worth_writing(changes, set(), 10)}
 
-        assert len(written) <= 30 + ROUTINE_WRITES
+        assert len(written) <= 40
         shown = [written.get(row.reservation_id, row) for row in shown]
         assert all(0 <= row.queue_position - n < n / 10 for n, row in enumerate(shown, 1))
 
@@ -112,6 +112,6 @@ def test_a_new_request_news_and_a_misleading_estimate_are_written_however_many_o
     changes[1] = rows[1], replace(rows[1], estimated_wait_minutes=300)
     changes[2] = replace(rows[2], status=Status.PENDING), rows[2]
 
-    written = [old for old, _ in worth_writing(changes, {rows[0].reservation_id})]
+    written = [old for old, _ in worth_writing(changes, {rows[0].reservation_id}, 10)]
 
     assert written == [changes[2][0], rows[0], rows[1], *rows[40:]]

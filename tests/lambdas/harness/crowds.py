@@ -1,12 +1,17 @@
 """Fills a region with running and waiting reservations, without the passes that would take."""
 
+from dataclasses import replace
+
 from gpufleet.lambdas.api import access
+from gpufleet.lambdas.disks.record import Disk
 from gpufleet.lambdas.pods import template
-from gpufleet.lambdas.pods.objects import Node, Pod
+from gpufleet.lambdas.pods.objects import ZONE_LABEL, Node, Pod
 from gpufleet.lambdas.reservations import routes
 from gpufleet.lambdas.reservations.record import Reservation, Status
 from gpufleet.spec import podstate, tables
+from gpufleet.spec.disks import DISK_TAG, TOKEN_TAG
 
+from .homes import DISKS_TABLE
 from .machines import NODES, PODS
 from .world import key_of
 
@@ -42,4 +47,11 @@ def started(row, node, settings):
 def start(world, row, node):
     row, pod = started(row, node, world.settings)
     world.kubernetes("POST", PODS, {}, pod)
+    if row.disk_name:
+        token = row.reservation_id * 4
+        row = replace(row, ebs_volume_id=world.storage.add_volume({DISK_TAG: token, TOKEN_TAG: token}))
+        volume = {"volume_token": token, "volume_zone": node.labels[ZONE_LABEL], "volume_id": row.ebs_volume_id}
+        state = {"holder": row.reservation_id, "registered": True, "adopted": True, "mounted": True, "revision": 1}
+        disk = Disk(row.user_id, row.disk_name, token, row.created_at, size_gb=1024, **volume, **state)
+        world.db.put_item(TableName=DISKS_TABLE, Item=disk.to_item())
     return put(world, row)

@@ -14,6 +14,8 @@ class Timeline:
     """How long it took until the condition held."""
     passes: list = field(default_factory=list)
     killed: int = 0
+    longest: float = 0
+    """The seconds of the longest invocation."""
 
     @property
     def errors(self):
@@ -36,10 +38,12 @@ def run_until(world, done, limit, pod_seconds=0):
                 continue
             scheduled += 60
         world.meanwhile()
+        invoked_at = world.time
         with suppress(BotoCoreError, ClientError, KubernetesError):
             passes = world.tick(world.wakes.pop(0) if world.wakes else None)
             timeline.passes += passes or ()
             timeline.killed += passes is None
+        timeline.longest = max(timeline.longest, world.time - invoked_at)
         messages += [(world.time + delay, body) for delay, body in world.delayed]
         world.delayed.clear()
         world.storage.advance()
