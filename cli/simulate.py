@@ -1,5 +1,6 @@
 """gpufleet simulate"""
 
+import io
 import json
 import math
 import re
@@ -115,6 +116,8 @@ def _start(text: str | None) -> float | None:
 def _show(result: "Replay") -> None:
     from ..ops.simulate import summary
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # The terminal's encoding may lack a user's name.
     console = report.terminal(piped_width=200)
     compared = f", compared with {plain(result.label)}" if result.before else ""
     console.print(f"Stack {result.stack}{compared}", style="bold", soft_wrap=True)
@@ -125,5 +128,5 @@ def _show(result: "Replay") -> None:
             console.print(f"\n{table.title}", style="bold")
             console.print(report.figures(table.headings, table.rows))
     console.print(summary.FOOTNOTE, style="dim")
-    report.section(console, "Did not finish", summary.problems(result.result), "red")
+    report.section(console, "Did not finish", summary.problems(result), "red")
     report.section(console, "Notes", summary.notes(result), "yellow")

@@ -24,7 +24,7 @@ def render(replay: Replay) -> str:
         replay=replay,
         basis=summary.basis(replay),
         figures=summary.figures(replay),
-        problems=summary.problems(replay.result),
+        problems=summary.problems(replay),
         notes=summary.notes(replay),
         wide=[*_gpus(replay, seconds), _queue(replay, seconds)],
         spend=list(_spend(replay, seconds)),
@@ -64,16 +64,20 @@ def _gpus(replay: Replay, seconds: float) -> list[Chart]:
 
 
 def _queue(replay: Replay, seconds: float) -> Chart:
+    steps = [[(each.time, each.waiting) for each in result.samples] for result in replay.results]
+    peaks = [chart.peaks(each, seconds) for each in steps]
     series = [
-        Series(
-            version,
-            "line before" if version == "before" else "area waiting",
-            chart.peaks([(each.time, each.waiting) for each in result.samples], seconds),
-        )
-        for version, result in _versions(replay)
+        Series("peak", "area waiting faint", peaks[-1]),
+        Series("mean", "area waiting", chart.means(steps[-1], seconds)),
     ]
-    most = summary.before_and_after(f"{max(each.columns):,.0f}" for each in series)
-    return Chart("Requests waiting", f"at most {most}", series[::-1])
+    if replay.before:
+        series = [
+            *(replace(each, label=f"{each.label} after") for each in series),
+            Series("peak before", "line before", peaks[0]),
+        ]
+    return Chart(
+        "Requests waiting", "at most " + summary.before_and_after(f"{max(each):,.0f}" for each in peaks), series
+    )
 
 
 def _spend(replay: Replay, seconds: float) -> Iterator[Chart]:
@@ -85,7 +89,7 @@ def _spend(replay: Replay, seconds: float) -> Iterator[Chart]:
         elastic.append(Series(version, style, columns, stepped=False))
         total.append(Series(version, style, [usd + fixed * n for n, usd in enumerate(columns, 1)], stepped=False))
     if any(figures["elastic"].values):
-        least = Series("least possible in all", "line least", [replay.result.least_usd] * chart.COLUMNS)
+        least = Series("least possible total", "line least", [replay.result.least_usd] * chart.COLUMNS)
         caption = summary.before_and_after(figures["elastic"].texts)
         yield Chart("Spend on elastic nodes", caption, [*elastic, least], "$")
     yield Chart("Spend on all nodes", summary.before_and_after(figures["total"].texts), total, "$")

@@ -8,6 +8,7 @@ from ...stacks.files import StackFile
 from ..simulate import summary
 from ..simulate.inputs import Options, SimulationError
 from ..simulate.replay import Replay, replay
+from ..simulate.summary import duration
 from ..trace import reader
 from .changes import NotComparable
 from .report import Report, Waits
@@ -30,7 +31,7 @@ def with_waits(report: Report, file: StackFile, ref: str) -> Report:
         note = f"Waits were not simulated. {quoted(error, 600)}"
         return replace(report, headline=f"{report.headline}; waits unknown", notes=[note, *report.notes])
     table = summary.overview(found, _FIGURES)
-    lines = [*_changed_sizes(found), *summary.problems(found.result)]
+    lines = [*_changed_sizes(found), *summary.problems(found)]
     waits = Waits(("On the trace", *table.headings[1:]), table.rows, lines, summary.basis(found))
     notes = list(dict.fromkeys([*report.notes, *notes, *summary.notes(found)]))
     return replace(report, headline="; ".join([report.headline, *_headline(found)]), waits=waits, notes=notes)
@@ -43,7 +44,7 @@ def _latest(trace: reader.Trace) -> tuple[reader.Trace, list[str]]:
     skipped = trace.requests[-MAX_REQUESTS].time
     kept = [replace(each, time=each.time - skipped) for each in trace.requests[-MAX_REQUESTS:]]
     notes.append(f"Only the last {MAX_REQUESTS:,} of the trace's {len(trace.requests):,} requests were replayed.")
-    return replace(trace, requests=kept, start=trace.start + skipped), notes
+    return replace(trace, requests=kept, lines=trace.lines[-MAX_REQUESTS:], start=trace.start + skipped), notes
 
 
 def _headline(found: Replay) -> list[str]:
@@ -59,7 +60,7 @@ def _changed_sizes(found: Replay) -> list[str]:
     old, new = found.results[0].waits_by_size, found.result.waits_by_size
     changes = {size: abs(new[size].mean - old[size].mean) for size in new if old[size].started and new[size].started}
     return [
-        f"{summary.size_name(*size)}: the mean wait goes from {old[size].mean:,.1f} to {new[size].mean:,.1f} min"
+        f"{summary.size_name(*size)}: the mean wait goes from {duration(old[size].mean)} to {duration(new[size].mean)}"
         for size in sorted(changes, key=lambda size: -changes[size])[:5]
         if changes[size] >= 1
     ]

@@ -1,11 +1,12 @@
 """A replay's figures as tables and sentences, for the terminal, the page and a pull request's report."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ...lambdas.times import DAY, HOUR, format_utc
+from ...spec.catalogue import resource_of
 from ..report.text import count, plain, quoted
 from .inputs import Options
 from .replay import Replay
@@ -40,22 +41,24 @@ class Table:
 class Figure:
     label: str
     values: Sequence[float]
-    """One for each version, the old one first."""
-    form: str = "{:,.0f}"
-    digits: int = 0
+    """One for each version, the old one first. They are rounded as they are shown."""
+    form: Callable[[float], str]
     unknown: Sequence[bool] = (False, False)
     """For each version, whether unpriced hours are missing from it."""
 
     @property
     def texts(self) -> list[str]:
         pairs = zip(self.values, self.unknown, strict=False)
-        return [self.form.format(value) + " + unknown" * unknown for value, unknown in pairs]
+        return [self.form(value) + " + unknown" * unknown for value, unknown in pairs]
 
     @property
     def change(self) -> str:
-        """The difference of the figures as they are shown, or nothing if there is none."""
-        more = round(self.values[-1], self.digits) - round(self.values[0], self.digits)
-        return f"{'+' if more > 0 else '-'}{self.form.format(abs(more))}" if more else ""
+        more = self.values[-1] - self.values[0]
+        return f"{'+' if more > 0 else '-'}{self.form(abs(more))}".replace("%", " points") if more else ""
+
+
+def duration(minutes: float) -> str:
+    return f"{minutes:.1f} min" if minutes < 180 else f"{minutes / 60:,.1f} h"
 
 
 def fixed_usd(replay: Replay, result: Result) -> float:
@@ -64,25 +67,25 @@ def fixed_usd(replay: Replay, result: Result) -> float:
 
 
 def figures(replay: Replay) -> dict[str, Figure]:
-    def figure(label: str, of: Callable[[Result], float], form: str = "{:,.0f}", digits: int = 0) -> Figure:
-        return Figure(label, [of(each) for each in replay.results], form, digits)
+    def figure(label: str, of: Callable[[Result], float], form: Callable[[float], str], digits: int = 0) -> Figure:
+        return Figure(label, [round(of(each), digits) for each in replay.results], form)
 
     def bill(label: str, of: Callable[[Result], float], hours: Callable[[PoolBill], float]) -> Figure:
         unknown = [any(hours(pool) and not pool.priced for pool in each.pools) for each in replay.results]
-        return Figure(label, [of(each) for each in replay.results], "${:,.0f}", 0, unknown)
+        return replace(figure(label, of, "${:,.0f}".format), unknown=unknown)
 
-    minutes = ("{:,.1f} min", 1)
+    whole, tenths, minutes = "{:,.0f}".format, ("{:,.1f}".format, 1), (duration, 1)
     return {
-        "started": figure("Requests that started", lambda r: r.waits.started),
-        "unserved": figure("Requests that did not start", lambda r: len(r.outcomes) - r.waits.started),
+        "started": figure("Requests that started", lambda r: r.waits.started, whole),
+        "unserved": figure("Requests that did not start", lambda r: len(r.outcomes) - r.waits.started, whole),
         "mean": figure("Mean wait", lambda r: r.waits.mean, *minutes),
         "median": figure("Median wait", lambda r: r.waits.median, *minutes),
         "p90": figure("90th percentile wait", lambda r: r.waits.p90, *minutes),
         "max": figure("Longest wait", lambda r: r.waits.max, *minutes),
-        "gpu_hours": figure("GPU-hours used", lambda r: r.gpu_hours),
-        "use": figure("Share of running GPUs in use", lambda r: 100 * _use(r), "{:.0f}%"),
-        "node_hours": figure("Elastic node-hours", lambda r: r.elastic_node_hours, "{:,.1f}", 1),
-        "least_hours": figure("Least possible node-hours", lambda r: r.least_node_hours, "{:,.1f}", 1),
+        "gpu_hours": figure("GPU-hours used", lambda r: r.gpu_hours, whole),
+        "use": figure("Share of running GPUs in use", lambda r: 100 * _use(r), "{:.0f}%".format),
+        "node_hours": figure("Elastic node-hours", lambda r: r.elastic_node_hours, *tenths),
+        "least_hours": figure("Least possible node-hours", lambda r: r.least_node_hours, *tenths),
         "elastic": bill("Bill for elastic nodes", lambda r: r.elastic_usd, lambda pool: pool.elastic_node_hours),
         "least": bill("Least possible elastic bill", lambda r: r.least_usd, lambda pool: pool.elastic_node_hours),
         "fixed": bill("Bill for fixed nodes", lambda r: fixed_usd(replay, r), lambda pool: pool.fixed_node_hours),
@@ -109,7 +112,7 @@ def overview(replay: Replay, names: Sequence[str] = ()) -> Table:
 
 
 def size_name(machine_type: str, gpus: int) -> str:
-    return f"{gpus} x {machine_type}" if gpus else machine_type
+    return f"{gpus} x {machine_type}" if gpus or resource_of(machine_type) else machine_type
 
 
 def waits_by_size(replay: Replay) -> Table:
@@ -158,15 +161,23 @@ def elastic_pools(replay: Replay) -> Table:
     return Table("Elastic nodes by pool", ("Pool", "Launches", "Node-hours", "Bill"), rows)
 
 
-def problems(result: Result) -> list[str]:
+def problems(replay: Replay) -> list[str]:
     """The requests that did not finish, the most frequent reason first."""
-    found = result.problems.most_common()
-    lines = [
-        f"{number:,} {_FATES[fate]}" + (f": {quoted(reason, 300)}" if reason and fate is not Fate.WITHDRAWN else "")
-        for (fate, reason), number in found[:_MAX_PROBLEMS]
-    ]
-    rest = sum(number for _, number in found[_MAX_PROBLEMS:])
-    return lines + [f"{rest:,} for other reasons"] * bool(rest)
+    found, texts = _problems(replay, replay.result), []
+    for (fate, reason), lines in found[:_MAX_PROBLEMS]:
+        where = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:3]))}{', ...' * (len(lines) > 3)}"
+        texts.append(f"{len(lines):,} {_FATES[fate]} ({where})" + f": {quoted(reason, 300)}" * bool(reason))
+    rest = sum(len(lines) for _, lines in found[_MAX_PROBLEMS:])
+    return texts + [f"{rest:,} for other reasons"] * bool(rest)
+
+
+def _problems(replay: Replay, result: Result) -> list[tuple[tuple[Fate, str], list[int]]]:
+    """The trace's lines, by fate and reason."""
+    found = defaultdict(list)
+    for line, each in sorted(zip(replay.trace.lines, result.outcomes, strict=True), key=lambda pair: pair[0]):
+        if each.fate is not Fate.FINISHED:
+            found[each.fate, "" if each.fate is Fate.WITHDRAWN else each.reason].append(line)
+    return sorted(found.items(), key=lambda pair: -len(pair[1]))
 
 
 def notes(replay: Replay) -> list[str]:
@@ -227,5 +238,5 @@ def _result_json(replay: Replay, result: Result) -> dict[str, Any]:
         "users": {name: waits(each) for name, each in result.waits_by_user.items()},
         "sizes": [{"type": kind, "gpus": gpus, **waits(each)} for (kind, gpus), each in result.waits_by_size.items()],
         "pools": list(map(pool, result.pools)),
-        "problems": [{"fate": f, "reason": why, "requests": n} for (f, why), n in result.problems.most_common()],
+        "problems": [{"fate": f, "reason": why, "lines": lines} for (f, why), lines in _problems(replay, result)],
     }

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -45,10 +45,12 @@ class Trace:
     name: str
     requests: list[Request]
     """In order of time."""
-    start: float = DEFAULT_START
-    dated: bool = False
+    lines: list[int]
+    """The line of each request."""
+    start: float
+    dated: bool
     """Whether `start` is a real date."""
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
 
 
 def read(path: Path) -> Trace:
@@ -85,7 +87,7 @@ def parse(name: str, text: str) -> Trace:
         raise TraceError(name, [f"line {lines[-1]}, time: {text}"])
     requests = [replace(by_line[line], time=round(by_line[line].time - zero, 3)) for line in lines]
     warnings = [f"{show(name)} has columns that are ignored: {', '.join(found.ignored[:10])}"] if found.ignored else []
-    return Trace(name, requests, zero if dated else DEFAULT_START, dated, warnings)
+    return Trace(name, requests, lines, zero if dated else DEFAULT_START, dated, warnings)
 
 
 class _Values:
@@ -171,6 +173,8 @@ def _date(text: str) -> tuple[str, float]:
         seconds = moment(_YEAR_FIRST.sub(padded, text)).timestamp()
     except ValueError:
         raise ValueError("is neither a time such as 2026-03-02T09:30:00Z nor a number of seconds") from None
+    if not 0 <= seconds < _UNIX_TIMES.stop:
+        raise ValueError("is too far from today")
     zone = _OFFSET.search(text)
     return "no offset" if not zone else "offset" if (zone[1] or "").strip("+-:0") else "UTC", seconds
 

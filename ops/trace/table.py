@@ -83,9 +83,10 @@ def _records(file: io.StringIO, separator: str, header_line: int) -> Iterator[tu
     reader, line = csv.reader(file, delimiter=separator, skipinitialspace=True), header_line + 1
     try:
         for record in reader:
-            cells = [cell.strip() for cell in record]
-            if any(cells) and not (cells[0].startswith(("#", "```")) and not any(cells[1:])):
-                yield line, cells
+            if any(record):
+                cells = [cell.strip() for cell in record]
+                if any(cells[1:]) or (cells[0] and not cells[0].startswith(("#", "```"))):
+                    yield line, cells
             line = header_line + reader.line_num + 1
     except csv.Error as error:
         raise TableError(f"line {line}: {error}; look for a quotation mark that is never closed") from None

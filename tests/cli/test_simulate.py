@@ -71,7 +71,7 @@ def test_the_terminal_shows_names_as_they_are_and_why_a_request_was_refused(proj
     assert re.search(rf"^{re.escape(HOSTILE)} +1 +1 +5.0", done.stdout, re.MULTILINE)
     assert re.search(r"^1 x t4 +1 +0 +- ", done.stdout, re.MULTILINE)
     assert re.search(r"^Least possible elastic bill +\$55$", done.stdout, re.MULTILINE)
-    assert "1 refused: No 't4' in us-east-2. It has: h100." in done.stdout
+    assert "1 refused (line 4): No 't4' in us-east-2. It has: h100." in done.stdout
     assert "The stack has no us-west-2, so its 1 request went to us-east-2." in done.stdout
 
 
@@ -140,7 +140,7 @@ def test_a_pull_requests_comment_says_what_the_change_does_to_waits(project, mon
     text = comment()
     assert re.search(r"^### .*; the mean wait goes from 60.\d min to 2.5 min$", text, re.MULTILINE)
     assert "| Requests that did not start | 1 | 1 |  |" in text
-    assert re.search(r"- 8 x h100: the mean wait goes from 60.\d to 2.5 min", text)
+    assert re.search(r"- 8 x h100: the mean wait goes from 60.\d min to 2.5 min", text)
     (project / "Pulumi.team.yaml").write_text(STACK % "t4: {type: t4, size: 1}")
     assert "requests that never start go from 1 to 2; the mean wait" in comment()
     monkeypatch.setattr(waits, "MAX_REQUESTS", 2)

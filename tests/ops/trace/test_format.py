@@ -91,6 +91,7 @@ def test_an_unknown_column_is_named_since_it_may_be_a_misspelt_one():
         ({"user": '"ann'}, "line 3, user: "),
         ({"time": "01/02/2026 09:00"}, "line 3, time: 01/02/2026 09:00 may have the day or the month first"),
         ({"time": "2026-02-30"}, "line 3, time: 2026-02-30 is neither a time"),
+        ({"time": "9999-12-31"}, "line 3, time: 9999-12-31 is too far from today"),
         ({"time": "2026-03-02"}, "line 3, time: 2026-03-02 is written unlike line 2"),
         ({"time": "40000000"}, "line 3, time: is 463 days after second 0, and the limit is 366"),
     ],
