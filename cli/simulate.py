@@ -127,6 +127,6 @@ def _show(result: "Replay") -> None:
         if table.rows:
             console.print(f"\n{table.title}", style="bold")
             console.print(report.figures(table.headings, table.rows))
-    console.print(summary.FOOTNOTE, style="dim")
+    console.print(summary.FOOTNOTE, style="dim", soft_wrap=True)
     report.section(console, "Did not finish", summary.problems(result), "red")
     report.section(console, "Notes", summary.notes(result), "yellow")

@@ -26,8 +26,7 @@ def render(replay: Replay) -> str:
         figures=summary.figures(replay),
         problems=summary.problems(replay),
         notes=summary.notes(replay),
-        wide=[*_gpus(replay, seconds), _queue(replay, seconds)],
-        spend=list(_spend(replay, seconds)),
+        rows=[_gpus(replay, seconds), _queue(replay, seconds), list(_spend(replay, seconds))],
         by_type=list(_by_type(replay, seconds)),
         ticks=chart.time_ticks(replay.options.start, seconds, replay.trace.dated),
         tables=[table for table in (summary.overview(replay), *tables) if table.rows],
@@ -63,21 +62,14 @@ def _gpus(replay: Replay, seconds: float) -> list[Chart]:
     return _same_scale(charts)
 
 
-def _queue(replay: Replay, seconds: float) -> Chart:
-    steps = [[(each.time, each.waiting) for each in result.samples] for result in replay.results]
-    peaks = [chart.peaks(each, seconds) for each in steps]
-    series = [
-        Series("peak", "area waiting faint", peaks[-1]),
-        Series("mean", "area waiting", chart.means(steps[-1], seconds)),
-    ]
-    if replay.before:
-        series = [
-            *(replace(each, label=f"{each.label} after") for each in series),
-            Series("peak before", "line before", peaks[0]),
-        ]
-    return Chart(
-        "Requests waiting", "at most " + summary.before_and_after(f"{max(each):,.0f}" for each in peaks), series
-    )
+def _queue(replay: Replay, seconds: float) -> list[Chart]:
+    charts = []
+    for version, result in _versions(replay):
+        steps = [(each.time, each.waiting) for each in result.samples]
+        peaks, means = chart.peaks(steps, seconds), chart.means(steps, seconds)
+        series = [Series("peak", "area waiting faint", peaks), Series("mean", "area waiting", means)]
+        charts.append(Chart(_titled("Requests waiting", version), f"at most {max(peaks):,.0f}", series))
+    return _same_scale(charts)
 
 
 def _spend(replay: Replay, seconds: float) -> Iterator[Chart]:

@@ -198,8 +198,9 @@ def basis(replay: Replay) -> str:
 
 def _conditions(options: Options) -> str:
     parts = [f"A node joins in {options.boot_minutes:g} min"]
-    parts += [f"{options.never_join * 100:g}% never do"] * bool(options.never_join)
-    parts += [f"AWS has {number or 'none'} for {quoted(name)}" for name, number in options.sold_out.items()]
+    parts += [f"{options.never_join * 100:g}% never join"] * bool(options.never_join)
+    for name, limit in options.sold_out.items():
+        parts.append(f"{quoted(name)} is sold out" + f" beyond {count(limit, 'instance')}" * bool(limit))
     parts += [f"a spot node has {options.spot_interruptions:g} interruptions an hour"] * bool(
         options.spot_interruptions
     )

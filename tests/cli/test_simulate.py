@@ -124,7 +124,7 @@ def test_the_page_draws_both_versions_fetches_nothing_and_keeps_text_as_text(pro
     page = gpufleet("simulate", "team", "--against", "HEAD", "--html").stdout
     charts = dict(re.findall(r'aria-label="([^:]+): ([^"]+)"', page))
     assert (charts["GPUs in use, before"], charts["GPUs in use, after"]) == ("at most 8", "at most 16")
-    assert charts["Requests waiting"] == "at most 1"
+    assert charts["Requests waiting, before"] == "at most 1"
     assert re.fullmatch(r"\$0 → \$\d\d", charts["Spend on elastic nodes"])
     assert not re.search(r"<script|<link|src=|url\(|@import|href=|nan", page)
     assert (HOSTILE in page, "[red]&lt;b&gt;@x|`" in page) == (False, True)
