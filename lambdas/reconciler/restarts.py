@@ -5,11 +5,10 @@ A kubelet that starts before its device plugin rejects its own GPU pods, and nev
 
 from dataclasses import replace
 
-from ..api import access
-from ..pods import custom, isolation, template
 from ..pods.objects import Pod
 from ..reservations.record import Reservation, Status
 from ..scheduling import lifecycle
+from . import dev_pods
 from .reconcile_pass import ReconcilePass, describe_action
 
 
@@ -37,11 +36,7 @@ def _restart(run: ReconcilePass, row: Reservation, group: list[Reservation]) -> 
     if pod is None:
         if node and snapshot.is_initialized(node) and node.units.get(row.gpu_type, 0) >= row.units:
             # The name is reused, since SSH configurations and the group's other pods have it.
-            name, desired = row.pod_name or "", access.desired_state(row, group)
-            manifest = template.dev_pod(
-                name, row.gpu_type, row.units, node, row.usable_until, snapshot.settings, desired
-            )
-            run.record_pod(run.context.cluster.create(custom.customize_pod(manifest, row)))
+            dev_pods.create(run, row, group, node)
     elif pod.deletion_timestamp is None and pod.finished:
         run.delete(pod)
     elif pod.deletion_timestamp is None and pod.ready:
@@ -50,9 +45,7 @@ def _restart(run: ReconcilePass, row: Reservation, group: list[Reservation]) -> 
 
 def _finish(run: ReconcilePass, row: Reservation, pod: Pod, group: list[Reservation]) -> None:
     if row.is_multinode:
-        pods = [each for member in group if (each := run.snapshot.pod_of(member))]
-        run.context.cluster.ensure_network_policy(isolation.group_policy(pods))
-        run.context.cluster.ensure_service(template.headless_service(pod))
+        dev_pods.connect(run, [each for member in group if (each := run.snapshot.pod_of(member))], [pod])
     kept = f"The disk {row.disk_name} is as it was, but" if row.disk_name else "Its home,"
     restarted = replace(
         row,

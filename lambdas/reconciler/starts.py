@@ -8,7 +8,7 @@ from ..api import access
 from ..clients.dynamo import Conflict
 from ..clients.github import GitHubError
 from ..clients.kubernetes import KubernetesError
-from ..pods import custom, isolation, template
+from ..pods import custom, template
 from ..pods.objects import Pod
 from ..reservations import routes, source
 from ..reservations.record import Reservation, Status
@@ -16,7 +16,7 @@ from ..reservations.store import SHORT_ID
 from ..scheduling import lifecycle
 from ..scheduling.admission import Placement
 from ..times import MINUTE
-from . import homes, staging
+from . import dev_pods, homes, staging
 from .reconcile_pass import ReconcilePass, describe_action
 
 _KEY_TTL = 5 * MINUTE
@@ -132,9 +132,7 @@ def _advance(run: ReconcilePass, group: list[Reservation]) -> None:
     if not staging.ensure_staged(run, pairs):
         return
     if group[0].is_multinode:
-        run.context.cluster.ensure_network_policy(isolation.group_policy(pods))
-        for pod in pods:
-            run.context.cluster.ensure_service(template.headless_service(pod))
+        dev_pods.connect(run, pods, pods)
     now = run.context.now()
     expires_at = min(row.expiry(now) for row in group)
     active = [(row, replace(_activated(run, row, pod, now), expires_at=expires_at)) for row, pod in pairs]
@@ -148,14 +146,11 @@ def _activated(run: ReconcilePass, row: Reservation, pod: Pod, now: float) -> Re
 
 
 def _ensure_pod(run: ReconcilePass, row: Reservation, group: list[Reservation]) -> Pod:
-    snapshot, cluster, name = run.snapshot, run.context.cluster, row.pod_name or ""
-    desired = access.desired_state(row, group)
-    pod = snapshot.pods.get(name)
-    if pod is None and not row.warm_start and (node := snapshot.node_of(row)):
-        manifest = template.dev_pod(name, row.gpu_type, row.units, node, row.usable_until, snapshot.settings, desired)
-        return run.record_pod(cluster.create(custom.customize_pod(manifest, row)))
+    pod = run.snapshot.pod_of(row)
+    if pod is None and not row.warm_start and (node := run.snapshot.node_of(row)):
+        return dev_pods.create(run, row, group, node)
     if pod and pod.claimable:
-        pod = cluster.claim(pod, desired)
+        pod = run.context.cluster.claim(pod, access.desired_state(row, group))
     if pod is None or pod.reservation_id != row.reservation_id:
         raise Conflict
     return run.record_pod(pod)
