@@ -5,9 +5,9 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import boto3
 from botocore.exceptions import BotoCoreError, ClientError
@@ -17,10 +17,12 @@ from ..spec.settings import SETTINGS_FILE, Settings
 from .clients import github, kubernetes
 from .clients.aws import Aws, error_code
 from .clients.outages import Unavailable
-from .clients.pools import Pools
 from .pods.cluster import Cluster
-from .pods.runners import RunnerPods
 from .reservations.store import Store
+
+if TYPE_CHECKING:
+    from .clients.pools import Pools
+    from .pods.runners import RunnerPods
 
 # The action of the delayed SQS message with which the reconciler schedules its next pass.
 FOLLOW_UP = "follow_up"
@@ -50,9 +52,21 @@ class Context:
         self.store = Store(aws, settings.names, now)
         self.send, self.fetch = send, fetch
         self.cluster = Cluster(send, now)
-        self.runners = RunnerPods(send, settings.runners)
-        self.pools = Pools(aws, settings)
         self.github = github.GitHub(settings.github_url, fetch, self._secret, now)
+
+    # Only the reconciler uses these two, so they are imported late, to keep them out of a claim's cold start.
+
+    @cached_property
+    def pools(self) -> "Pools":
+        from .clients.pools import Pools
+
+        return Pools(self.aws, self.settings)
+
+    @cached_property
+    def runners(self) -> "RunnerPods":
+        from .pods.runners import RunnerPods
+
+        return RunnerPods(self.send, self.settings.runners)
 
     def wake(self, **event: Any) -> None:
         """Invokes the reconciler asynchronously. If that fails, the next scheduled pass does the same work."""
