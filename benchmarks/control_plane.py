@@ -24,6 +24,7 @@ from gpufleet.lambdas.reservations.record import Reservation, Status
 from gpufleet.lambdas.scheduling import admission, availability, idle_nodes, lifecycle, warm
 from gpufleet.lambdas.scheduling.capacity import capacity
 from gpufleet.lambdas.scheduling.growth import grow
+from gpufleet.lambdas.scheduling.supply import Supply
 from gpufleet.spec import tables
 from gpufleet.spec.settings import Members
 
@@ -160,7 +161,7 @@ def decision_time(world: World) -> Iterator[Figure]:
             idle_nodes.shrink(case, plan.waits)
             warm.removals(case, capacity(case))
             warm.additions(case, capacity(case))
-            availability.rows(case, capacity(case))
+            availability.rows(case, capacity(case), Supply(case))
             seconds.append(time.process_time() - began)
         label = f"Deciding for 500 nodes, {name}, and 2,000 waiting ({len(plan.starts)} start): seconds"
         yield label, statistics.median(seconds), 1

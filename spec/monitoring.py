@@ -32,6 +32,7 @@ class Metric(StrEnum):
     EMPTY_WARM_POOLS = "EmptyWarmPools"
     SHORT_POOLS = "ShortPools"
     FAILING_LAUNCHES = "FailingLaunches"
+    FAILING_STARTS = "FailingStarts"
     EMPTY_NODES = "EmptyNodes"
     FAULTY_NODES = "FaultyNodes"
     ENDING_CAPACITY = "EndingCapacity"

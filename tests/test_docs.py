@@ -37,8 +37,10 @@ def test_the_readme_shows_the_dev_example(root):
 
 
 def test_the_guides_give_valid_config(root):
-    region, pools, block = map(yaml.safe_load, blocks(root / "docs/capacity.md", "yaml"))
-    config = parse({"primaryRegion": "us-east-2", "regions": {"us-east-2": {"pools": pools | block}, **region}})
+    region, *listed, described = map(yaml.safe_load, blocks(root / "docs/capacity.md", "yaml"))
+    regions = {"us-east-2": {"pools": {name: pool for each in listed for name, pool in each.items()}}, **region}
+    types = described["gpufleet:instanceTypes"]
+    config = parse({"primaryRegion": "us-east-2", "regions": regions, "instanceTypes": types})
     assert len({pool.market for each in config.regions.values() for pool in each.pools.values()}) == 4
 
 

@@ -29,6 +29,7 @@ class _Alarm:
 _WARM = _Alarm("empty-warm-pool", Metric.EMPTY_WARM_POOLS, 45, "A type has free GPUs but no warm pod that is ready.")
 _SHORT = _Alarm("short-pool", Metric.SHORT_POOLS, 30, "A pool has fewer working nodes than its size.")
 _LAUNCH = _Alarm("failed-launches", Metric.FAILING_LAUNCHES, 20, "AWS does not launch the nodes that a pool asks for.")
+_START = _Alarm("failed-starts", Metric.FAILING_STARTS, 5, "A pool's instances launch, but do not become usable nodes.")
 _EMPTY = _Alarm("empty-node", Metric.EMPTY_NODES, 15, "An elastic node is still billed long after its last work.")
 _FAULT = _Alarm("gpu-fault", Metric.FAULTY_NODES, 5, "A node is faulty, or AWS has scheduled an event for it.")
 _ENDING = _Alarm("capacity-ending", Metric.ENDING_CAPACITY, 5, "A capacity reservation or block is ending, or lost.")
@@ -59,7 +60,7 @@ class Alarms:
         enabled = {
             _WARM: any(layout.config.warm_pool.values()),
             _SHORT: any(pool.min_size or pool.config.capacity for pool in layout.pools),
-            **dict.fromkeys((_LAUNCH, _EMPTY), elastic),
+            **dict.fromkeys((_LAUNCH, _START, _EMPTY), elastic),
             _FAULT: bool(layout.pools),
             _ENDING: any(pool.config.capacity for pool in layout.pools),
             _STALE: config.monitoring.prometheus and has_prebuild(config, layout),

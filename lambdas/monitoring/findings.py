@@ -1,13 +1,18 @@
 """Derives the metrics for alarms and the queue dashboard from a snapshot."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from ...spec.monitoring import Metric
+from ...spec.settings import PoolSettings
 from ..reservations.record import WAITING, Status
 from ..scheduling import idle_nodes, launch_history
 from ..scheduling.capacity import capacity
 from ..scheduling.snapshot import Snapshot, block_of
 from ..times import MINUTE, format_utc
+
+# Early enough for the alarm to fire before the runner is deleted.
+_RUNNER_START = 9 * MINUTE
 
 Findings = dict[Metric, list[str]]
 
@@ -26,13 +31,17 @@ def figures(snapshot: Snapshot) -> dict[Metric, int]:
 def findings(snapshot: Snapshot) -> Findings:
     causes = ((node, node.fault or snapshot.event_of(node)) for node in snapshot.nodes.values())
     faulty = [f"{node.name} ({node.pool}): {cause}" for node, cause in causes if cause]
-    return {
+    found = {
         Metric.EMPTY_WARM_POOLS: _empty_warm_pools(snapshot),
-        Metric.SHORT_POOLS: _short_pools(snapshot),
-        Metric.FAILING_LAUNCHES: _failing_launches(snapshot),
         Metric.EMPTY_NODES: _empty_nodes(snapshot),
         Metric.FAULTY_NODES: faulty,
     }
+    # While the groups cannot be read these are left out, so that their alarms keep their state.
+    if snapshot.groups:
+        found[Metric.SHORT_POOLS] = _short_pools(snapshot)
+        found[Metric.FAILING_LAUNCHES] = _by_pool(snapshot, launch_history.sold_out)
+        found[Metric.FAILING_STARTS] = _by_pool(snapshot, launch_history.never_joined)
+    return found
 
 
 def _empty_warm_pools(snapshot: Snapshot) -> list[str]:
@@ -50,8 +59,8 @@ def _short_pools(snapshot: Snapshot) -> list[str]:
     return [f"{name} has {working[name]} of {size}" for name, size in sorted(sizes.items()) if working[name] < size]
 
 
-def _failing_launches(snapshot: Snapshot) -> list[str]:
-    reasons = {pool.name: launch_history.trouble(snapshot, pool) for pool in snapshot.settings.pools}
+def _by_pool(snapshot: Snapshot, explain: Callable[[Snapshot, PoolSettings], str | None]) -> list[str]:
+    reasons = {pool.name: explain(snapshot, pool) for pool in filter(idle_nodes.is_elastic, snapshot.settings.pools)}
     return [f"{name}: {reason}" for name, reason in reasons.items() if reason]
 
 
@@ -66,8 +75,20 @@ def _empty_nodes(snapshot: Snapshot) -> list[str]:
             found.append(f"{each} ({pool.name}) is empty since {format_utc(since[each])}")
         unknown = [each for each in listed if each not in nodes and each not in since]
         found += [f"{each} ({pool.name}) has no node, and is kept for a pod whose node is unknown" for each in unknown]
+    found += _stalled_runners(snapshot)
     if not snapshot.groups:
         deadline = snapshot.now - idle_nodes.empty_limit(snapshot.settings)
         old = [each for each, at in since.items() if each not in nodes and at < deadline]
         found += [f"{each} has no node, and its group cannot be read" for each in old]
     return found
+
+
+def _stalled_runners(snapshot: Snapshot) -> list[str]:
+    """A runner that cannot start is deleted, but its controller makes another, so its node never counts as idle."""
+    elastic = {pool.name for pool in snapshot.settings.pools if idle_nodes.is_elastic(pool)}
+    return [
+        f"{each.pod.node} ({each.pool}) is kept for the CI runner {each.pod.name}, which has not started"
+        for each in snapshot.runners
+        if each.pool in elastic and each.alive and each.pending and each.pod.usable_until
+        if snapshot.now - (each.pod.usable_until - each.seconds) > _RUNNER_START
+    ]

@@ -105,9 +105,11 @@ def _maintain_warm_pool(run: ReconcilePass, admitted: Admission) -> None:
 
 
 def _publish(run: ReconcilePass, admitted: Admission, growth: Growth) -> None:
-    run.attempt("publish availability", lambda: publish.publish_availability(run, _current_capacity(run, admitted)))
+    run.attempt(
+        "publish availability", lambda: publish.publish_availability(run, _current_capacity(run, admitted), growth)
+    )
     pool_operations.record_progress(run)
-    publish.publish_queue(run, admitted.plan.waits, growth.progress)
+    publish.publish_queue(run, admitted.plan.waits, growth)
 
 
 def _current_capacity(run: ReconcilePass, admitted: Admission) -> Capacity:

@@ -10,6 +10,7 @@ from ..reservations.record import WAITING, Status
 from ..scheduling import availability
 from ..scheduling.admission import Wait
 from ..scheduling.capacity import Capacity
+from ..scheduling.growth import Growth
 from ..scheduling.queue_updates import worth_writing
 from .reconcile_pass import ReconcilePass
 
@@ -17,16 +18,18 @@ _UPDATED = "last_updated_timestamp"
 _REFRESH_SECONDS = 45
 
 
-def publish_queue(run: ReconcilePass, waits: list[Wait], progress: dict[str, str]) -> None:
+def publish_queue(run: ReconcilePass, waits: list[Wait], growth: Growth) -> None:
     changes, news = [], set()
     for wait in waits:
-        provisioning = progress.get(wait.group[0].reservation_id)
+        first = wait.group[0].reservation_id
+        provisioning = growth.progress.get(first)
+        estimates = wait.minutes, availability.minutes_until(growth.ready_at.get(first), run.snapshot.now)
         for row in (run.snapshot.rows[member.reservation_id] for member in wait.group):
             new = replace(
                 row,
                 status=Status.QUEUED,
                 queue_position=wait.position,
-                estimated_wait_minutes=None if provisioning else wait.minutes,
+                estimated_wait_minutes=min(filter(None, estimates), default=None),
                 current_detailed_status=provisioning or wait.reason,
             )
             if row.status in WAITING and new != row:
@@ -36,15 +39,15 @@ def publish_queue(run: ReconcilePass, waits: list[Wait], progress: dict[str, str
     changes = worth_writing(changes, news, run.routine_calls)
     run.attempt_each(lambda change: f"queue {change[0].reservation_id}", lambda change: run.save([change]), changes)
     # Launches can keep failing for days, so the scheduled passes are enough to follow those.
-    run.requeue_soon |= bool(progress) and not run.snapshot.persisted.failed_launches
+    run.requeue_soon |= bool(growth.progress) and not run.snapshot.persisted.failed_launches
 
 
-def publish_availability(run: ReconcilePass, capacity: Capacity) -> None:
+def publish_availability(run: ReconcilePass, capacity: Capacity, growth: Growth) -> None:
     db, now = run.context.aws["dynamodb"], run.snapshot.now
     table = run.snapshot.settings.names.table(tables.AVAILABILITY.name)
     stored = {item["gpu_type"]["S"]: item for item in paged(db, "scan", "Items", TableName=table, ConsistentRead=True)}
     writes = []
-    for gpu_type, row in availability.rows(run.snapshot, capacity).items():
+    for gpu_type, row in availability.rows(run.snapshot, capacity, growth.supply).items():
         item, old = encode(row)["M"], stored.pop(gpu_type, {})
         updated = float(old.pop(_UPDATED, {}).get("N", 0))
         if item != old or now - updated > _REFRESH_SECONDS:

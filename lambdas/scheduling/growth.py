@@ -18,6 +18,8 @@ from .timeouts import TYPICAL_NODE_START
 
 @dataclass
 class Growth:
+    supply: Supply
+    """What the waiting requests leave of the nodes on their way, and of the pools' headroom."""
     sizes: dict[str, int] = field(default_factory=dict)
     """The new desired capacity of each pool that changes."""
     launches: list[Launch] = field(default_factory=list)
@@ -35,8 +37,8 @@ class Growth:
 
 def grow(snapshot: Snapshot, capacity: Capacity, waits: list[Wait]) -> Growth:
     """Serves the waits in order. If launches are paused for one, its `reason` is changed to say so."""
-    growth, supply, handover = Growth(), Supply(snapshot), Handover(snapshot, capacity)
-    gatherer = Gatherer(supply, capacity, handover)
+    supply, handover = Supply(snapshot), Handover(snapshot, capacity)
+    growth, gatherer = Growth(supply), Gatherer(supply, capacity, handover)
     singles: list[Wait] = []
     for wait in (wait for wait in waits if wait.needs_capacity):
         row = wait.group[0]

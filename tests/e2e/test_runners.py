@@ -3,6 +3,8 @@
 import base64
 import gzip
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +32,17 @@ def runner_pod(kubernetes, runner_set, name):
     stored = kubernetes.get(f"{NAMESPACE}/secrets/sh.helm.release.v1.{runner_set}.v1")["data"]["release"]
     template = json.loads(gzip.decompress(base64.b64decode(base64.b64decode(stored))))["config"]["template"]
     return {"metadata": {**template["metadata"], "name": name}, "spec": template["spec"]}
+
+
+def test_a_pool_at_zero_is_offered_in_the_clients_menu_with_the_time_to_start_a_node(team, user, client, eventually):
+    ann = user("ann")
+
+    def menu():
+        team.fire_schedules("us-east-2")
+        shown = ann.run(client / "python", Path(__file__).with_name("count_menu.py"), "a100", "8")
+        return re.search(r"8 GPUs \(single node\)  \[available in [456]min\]", shown) and shown
+
+    assert re.search(r"16 GPUs .*\[unavailable now\]", eventually(menu))
 
 
 def test_a_pending_runner_grows_its_pool_and_runs_on_the_driver_that_the_matrix_names(team, eventually):

@@ -13,6 +13,7 @@ from gpufleet.spec.settings import Maintenance, Market
 from .harness.ci import CiWorld, admit_reconciler
 from .harness.machines import NODES
 from .harness.world import RECONCILER, pool, settings_for
+from .test_idle_nodes import empty_nodes_after
 from .test_pool_operations import ended, request_operation
 
 
@@ -156,6 +157,15 @@ def test_a_job_that_cannot_start_gives_its_gpus_back_and_a_running_one_stays(ci,
         assert world.promised() == {"h100-001": 2}
     world.wait(minutes=2)
     assert [name for name, pod in world.jobs().items() if "deletionTimestamp" not in pod["metadata"]] == [running]
+
+
+def test_an_elastic_node_whose_runner_does_not_start_is_reported_as_empty(ci):
+    world = ci(pool("t4", (0, 1)))
+    job = world.job()
+    world.settle()
+    world.boot()
+    world.bind(job, "Pending")
+    assert [empty_nodes_after(world, minutes) for minutes in (5, 5, 19)] == [0, 1, 1]
 
 
 @pytest.mark.parametrize(("kind", "then"), [(OperationKind.DRAIN, "-"), (OperationKind.ROLL, "t4-002")])

@@ -21,7 +21,7 @@ def alarms(graph, region=None):
 
 def test_a_region_has_only_applicable_alarms_and_all_use_its_topic(prod):
     always = {"dead-letters", "lambda-errors", "stalled", "gpu-fault", "blind-spot", "long-wait"}
-    always |= {"failed-launches", "empty-node"}  # Both regions have an elastic pool.
+    always |= {"failed-launches", "failed-starts", "empty-node"}  # Both regions have an elastic pool.
     more = {"empty-warm-pool", "short-pool", "capacity-ending", "stale-prebuild"}
     assert (alarms(prod, "us-west-2").keys(), alarms(prod, "us-east-2").keys()) == (always, always | more)
     topic = prod.one(":Topic", region="us-east-2")
