@@ -24,12 +24,16 @@ from hypothesis.stateful import (
 from gpufleet.lambdas.clients.dynamo import Conflict
 from gpufleet.lambdas.clients.kubernetes import KubernetesError
 from gpufleet.lambdas.disks.record import Disk
-from gpufleet.lambdas.times import DAY
+from gpufleet.lambdas.handlers import reconciler
+from gpufleet.lambdas.times import DAY, HOUR, MINUTE
+from gpufleet.spec import names
 from gpufleet.spec.disks import DiskSettings
-from gpufleet.spec.settings import Market
+from gpufleet.spec.settings import Limits, Market
+from gpufleet.spec.spare import Window
 
 from .harness import homes, invariants
-from .harness.machines import desired_of
+from .harness.bill import Bill
+from .harness.machines import NODES, desired_of
 from .harness.world import RECONCILER, REQUESTS, URL, World, pool, settings_for
 
 POOLS = (
@@ -60,6 +64,7 @@ class Region(RuleBasedStateMachine):
     def start(self, world):
         self.world = world
         self.world.settle()
+        self.bill = Bill(world)
         self.asked, self.records, self.unacknowledged = [], [], []
         self.finished, self.pod_owners, self.taken_by_aws = {}, {}, set()
 
@@ -136,7 +141,15 @@ class Region(RuleBasedStateMachine):
             self.world.unindexed.clear()
         ids = [key for wake in self.world.wakes for key in wake.get("ids", ())]
         self.world.wakes.clear()
-        self.with_failure(RECONCILER, failure, lambda: self.world.tick({"ids": ids}))
+        metrics = {}
+
+        def run():
+            metrics.update(self.world.invoke(RECONCILER, reconciler.measure, {"ids": ids}, 50) or {})
+
+        self.bill.before_pass()
+        self.with_failure(RECONCILER, failure, run)
+        self.bill.after_pass(metrics, disturbed=bool(failure))
+        self.bill.no_node_stays_empty()
         if kubelet:
             self.world.machines.run_pods()
 
@@ -300,12 +313,107 @@ class Disks(Region):
         invariants.the_newest_copy_is_kept(self.world, self.written)
 
 
-@pytest.mark.parametrize(("machine", "usual"), [(Region, 10), (Disks, 3)])
+class Money(Region):
+    """Like `Region`, over hours, while AWS runs short, new nodes are broken and Auto Scaling does not answer."""
+
+    request = request_group = claim = act = make_a_pass = things_go_well = deliver_any_message_perhaps_again = None
+    ZONES = ("use2-az1", "use2-az2", "use2-az3")
+    STOCK = st.tuples(*[st.sampled_from([1, 2, 9, 0])] * len(ZONES))
+    BOOTS = st.sampled_from(["work", "work", "never join", "never ready", "cordoned", "lack a GPU", "alternate"])
+    ASKS = st.tuples(st.sampled_from([3, 2, 1, 1]), st.sampled_from([8, 1]), st.sampled_from([8, 0.5, 1]))
+    SILENT = st.sampled_from(
+        [(), (), ("autoscaling",)]
+        + [(f"autoscaling {call}",) for call in ("TerminateInstanceInAutoScalingGroup", "SetDesiredCapacity")]
+    )
+
+    def __init__(self):
+        RuleBasedStateMachine.__init__(self)
+
+    @initialize(
+        idle_minutes=st.sampled_from([25, 0, 90]),
+        minimum=st.integers(0, 1),
+        spare=st.sampled_from([(), (Window(1),), (Window(2, start=9 * 60, end=11 * 60),)]),
+        stock=STOCK,
+        boots=BOOTS,
+        ask=ASKS,
+    )
+    def deploy(self, idle_minutes, minimum, spare, stock, boots, ask):
+        pools = (
+            pool("fixed", 1, "h100"),
+            pool("wide", (0, 3), "h100", zones=self.ZONES[:2]),
+            pool("apart", (minimum, 3), "h100", zones=self.ZONES[2:], spare=spare),
+        )
+        self.start(World(settings_for(*pools, warm={"h100": 1}, limits=Limits(idle_node_minutes=idle_minutes))))
+        self.aws_changes(stock, boots, ())
+        self.ask_for_nodes(ask)
+
+    @rule(stock=STOCK, boots=BOOTS, silent=SILENT)
+    def aws_changes(self, stock, boots, silent):
+        self.world.machines.stock = {("p5.48xlarge", zone): most for zone, most in zip(self.ZONES, stock, strict=True)}
+        self.boots, self.world.silent = boots, set(silent)
+
+    @rule(ask=ASKS)
+    def ask_for_nodes(self, ask):
+        nodes, gpus, hours = ask
+        one = [self.world.request("ann", "h100", gpus, hours)]
+        for message in self.world.group(nodes, duration_hours=hours) if nodes > 1 else one:
+            self.ask(message, at_once=True, lag=False)
+        self.time_passes(2, 1, None)
+
+    @rule(pick=PICK)
+    def cancel(self, pick):
+        target = self.asked[pick % len(self.asked)]
+        self.post({"type": "cancellation", "reservation_id": target["reservation_id"], "user_id": "ann"})
+        self.deliver_all()
+
+    @rule(pick=PICK)
+    def cordon(self, pick):
+        if nodes := self.world.kubernetes("GET", NODES, {})["items"]:
+            name = nodes[pick % len(nodes)]["metadata"]["name"]
+            self.world.kubernetes("PATCH", f"{NODES}/{name}", {}, {"spec": {"unschedulable": True}})
+
+    @rule(count=st.integers(2, 5), minutes=st.sampled_from([20, 1, 4, 12, 40]), failure=failures(26))
+    def time_passes(self, count, minutes, failure):
+        for _ in range(count):
+            self.boot()
+            self.reconcile(failure, minutes * MINUTE, kubelet=True)
+
+    def boot(self):
+        self.world.machines.launch()
+        for key, instance in self.world.machines.instances.items():
+            node, fate = instance["node"], instance.setdefault("fate", self.boots)
+            if instance["joined"] or fate == "never join" or (fate == "alternate" and int(key[2:], 16) % 2):
+                continue
+            node["spec"]["unschedulable"] = fate == "cordoned"
+            node["status"]["conditions"][0]["status"] = str(fate != "never ready")
+            node["status"]["allocatable"][names.GPU_RESOURCE] = "7" if fate == "lack a GPU" else "8"
+            instance["joined"] = True
+            self.world.kubernetes("POST", NODES, {}, node)
+
+    def teardown(self):
+        """Nothing is mended for 12 hours. Each pool may try again only a few times in each zone."""
+        if not hasattr(self, "world"):
+            return
+        world, began = self.world, self.world.time
+        world.silent.clear()
+        waiting = sum(row["status"] in ("pending", "queued") for row in world.rows().values())
+        while world.time < began + 12 * HOUR:
+            self.time_passes(4, 15, None)
+            if not self.bill.wasted_attempts(world.time - 5 * HOUR) and not self.bill.empty_instances():
+                break
+        # A launch is also wasted if its request starts elsewhere first.
+        started = waiting - sum(row["status"] == "queued" for row in world.rows().values())
+        for each, attempts in self.bill.wasted_attempts(began).items():
+            assert attempts <= 8 * len(each.zones) + started, f"{each.name} keeps launching for nothing"
+        self.no_busy_node_is_given_up()
+
+
+@pytest.mark.parametrize(("machine", "usual"), [(Region, 10), (Disks, 3), (Money, 3)])
 def test_the_invariants_hold(aws, machine, usual):
     examples = int(os.environ.get("GPUFLEET_EXAMPLES", usual))
     limits = settings(
         max_examples=examples,
-        stateful_step_count=30,
+        stateful_step_count=10 if machine is Money else 30,
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
