@@ -114,6 +114,13 @@ def test_a_block_serves_only_what_ends_in_time_and_is_billed_until_its_end():
     assert result.least_node_hours == pytest.approx(75 / 60)
 
 
+def test_spare_nodes_follow_the_traces_calendar():
+    spare = [{"nodes": 1, "days": "mon", "hours": "08:00-10:00"}]
+    result = run(stack(burst=BURST | {"spare": spare}), ask(8 * 60), ask(32 * 60))
+
+    assert waits(result) == [0, 5]
+
+
 def test_a_shortage_moves_growth_on_and_a_request_that_cannot_start_ends_the_run():
     config = stack(a=BURST, b=BURST)
     assert pools_used(run(config, ask(0, 8), ask(0, 8), sold_out={"a": 1})) == ["a", "b"]
