@@ -53,14 +53,20 @@ def admit(snapshot: Snapshot, capacity: Capacity, estimate: bool = True) -> Plan
     Without `estimate`, the waits get no position and no minutes.
     """
     plan, suitable, costs = Plan(), _SuitableNodes(capacity), NodeCosts(snapshot, capacity)
+    unsatisfiable: dict[object, str | None] = {}
     cap = snapshot.settings.limits.max_gpus_per_user
     gpus_by_user: dict[str, float] = defaultdict(float)
     for row in snapshot.rows.values() if cap is not None else ():
         gpus_by_user[row.user_id] += gpus_of(row) if row.status in STARTED else 0
 
+    def unsatisfiable_reason(row: Reservation) -> str | None:
+        if (key := (_shape(row), row.duration_hours)) not in unsatisfiable:
+            unsatisfiable[key] = _unsatisfiable_reason(row, snapshot)
+        return unsatisfiable[key]
+
     for group in sorted(snapshot.waiting_groups(), key=lambda group: bool(group[0].verify_run)):
         row = group[0]
-        gpus = gpus_of(row) * len(group)
+        gpus, hosts = gpus_of(row) * len(group), suitable(row)
         if not complete(group):
             plan.waits.append(Wait(group, "Waiting for the rest of the group's requests", False))
         elif blocker := next(filter(None, (snapshot.blocked_on.get(each.reservation_id) for each in group)), None):
@@ -69,18 +75,18 @@ def admit(snapshot: Snapshot, capacity: Capacity, estimate: bool = True) -> Plan
             plan.waits.append(Wait(group, f"Waiting for your other reservations: each user may hold {cap} GPUs", False))
         elif row.verify_run and _users_wait_for(row, plan.waits):
             plan.waits.append(Wait(group, "Waiting behind users' requests", False))
-        elif placements := _place(group, suitable(row), costs, snapshot.now):
+        elif placements := _place(group, hosts, costs, snapshot.now):
             plan.starts.append(placements)
             gpus_by_user[row.user_id] += gpus
-        elif reason := _unsatisfiable_reason(row, snapshot):
+        elif reason := unsatisfiable_reason(row):
             plan.refusals.append((group, reason))
         else:
             needs_capacity = not row.verify_run or bool(row.verify_scale_up)
-            plan.waits.append(Wait(group, _wait_reason(group, suitable(row), snapshot.now), needs_capacity))
+            plan.waits.append(Wait(group, _wait_reason(group, hosts, snapshot.now), needs_capacity))
             if gathering := snapshot.persisted.gathering.get(row.reservation_id):
-                _hold_gathered(group, suitable(row), Gathering(*gathering), costs, snapshot.now)
+                _hold_gathered(group, hosts, Gathering(*gathering), costs, snapshot.now)
             if not row.verify_run and snapshot.now - row.created_at >= STARVATION_THRESHOLD:
-                _hold(group, suitable(row), snapshot.now)
+                _hold(group, hosts, snapshot.now)
     if estimate and plan.waits:
         _estimate(plan.waits, capacity, snapshot.now)
     return plan
@@ -101,6 +107,12 @@ def hold_for(waits: list[Wait], capacity: Capacity, now: float) -> None:
             _hold(wait.group, suitable(wait.group[0]), now)
 
 
+def _shape(row: Reservation) -> object:
+    """What decides the nodes and pools that could ever hold a request."""
+    labels = frozenset(row.node_labels.items()) if row.node_labels else None
+    return row.gpu_type, row.gpu_count, row.is_multinode, row.spot, labels
+
+
 class _SuitableNodes:
     """Finds the nodes that could ever hold a request, cached by the request's shape."""
 
@@ -109,8 +121,7 @@ class _SuitableNodes:
         self._by_shape: dict[object, list[NodeCapacity]] = {}
 
     def __call__(self, row: Reservation) -> list[NodeCapacity]:
-        shape = (row.gpu_type, row.units, row.is_multinode, row.spot, frozenset((row.node_labels or {}).items()))
-        if shape not in self._by_shape:
+        if (shape := _shape(row)) not in self._by_shape:
             self._by_shape[shape] = [host for host in self._capacity.get(row.gpu_type, ()) if host.suits(row)]
         return self._by_shape[shape]
 
@@ -181,7 +192,9 @@ def _earliest_fit(group: Group, hosts: list[NodeCapacity], now: float) -> tuple[
 
 def _hold(group: Group, hosts: list[NodeCapacity], now: float) -> None:
     open_to = (None, group[0].reservation_id)
-    chosen, start = _earliest_fit(group, [host for host in hosts if host.held_for in open_to], now)
+    if not (hosts := [host for host in hosts if host.held_for in open_to]):
+        return
+    chosen, start = _earliest_fit(group, hosts, now)
     if start < UNKNOWN:
         for host in chosen:
             host.held_for, host.held_from = group[0].reservation_id, min(start, host.held_from)
