@@ -18,7 +18,6 @@ from . import offline, revision
 from .changes import Comparison
 from .report import Report, build
 from .text import quoted
-from .waits import with_waits
 
 if TYPE_CHECKING:
     from ..plan.run import Plan
@@ -57,7 +56,11 @@ class Review:
         comparison = self.comparison or offline.compare(self.stack, basis, [], self.plan.resources)
         notes = [*comparison.notes, *(quoted(warning, 400) for warning in warnings)]
         report = build(replace(comparison, notes=notes), self.prices, self.violations)
-        return with_waits(report, *self.against) if self.against else report
+        if not self.against:
+            return report
+        from .waits import with_waits  # Loads the scheduler, which a plain plan does not need.
+
+        return with_waits(report, *self.against)
 
     def to_json(self) -> dict[str, Any]:
         found = {"cost": self.cost.to_json(), "policy": [finding.to_json() for finding in self.findings]}

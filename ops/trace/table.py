@@ -47,7 +47,7 @@ def parse(text: str) -> Table:
     if twice := [name for name, number in Counter(columns).items() if name and number > 1]:
         raise TableError(f"line {line}: the header has {twice[0]} twice; remove or rename one")
     width = max(index for index, name in enumerate(names) if name.strip()) + 1
-    rows = []
+    rows: list[Row] = []
     for number, cells in _records(file, separator, line):
         if len(rows) == MAX_ROWS:
             raise TableError(f"line {number}: over the limit of {MAX_ROWS:,} requests; take a shorter period")

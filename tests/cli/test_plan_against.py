@@ -54,6 +54,7 @@ def test_a_teams_change_is_reported_with_what_a_plan_cannot_see(team):
     team.write("gpus/Pulumi.yaml", "name: gpus\nruntime: python\nstackConfigDir: stacks\n")
     team.write("gpus/requirements.txt", "gpufleet==0.1.0\n")
     team.write("gpus/stacks/Pulumi.main.yaml", STACK % 1)
+    team.write("gpus/stacks/main.trace.csv", "time,user,region,type,gpus,hours\n" + "0,ann,us-west-1,t4,4,1\n" * 2)
     (team.root / "gpus/Pulumi.main.yaml").unlink()
     status = team.git("status", "--porcelain")
     done = team.plan("main", "--against", "main", "--markdown", inside="gpus")
@@ -61,6 +62,7 @@ def test_a_teams_change_is_reported_with_what_a_plan_cannot_see(team):
     assert done.stdout.startswith("<!-- gpufleet-report main -->\n### gpufleet `main`: 1 danger; ")
     assert "`us-west-1/t4` shrinks, as `maxSize` goes from 3 to 1, which ends 2 nodes" in done.stdout
     assert f"-\\${2 * (4.694 * 730 + 200 * 0.096):,.0f} a month at rest" in done.stdout
+    assert "a month at rest; the mean wait goes from 0.0 min to 30." in done.stdout
     assert "`gpus/requirements.txt` changes gpufleet's version" in done.stdout
     assert team.git("status", "--porcelain") == status
 
