@@ -58,7 +58,7 @@ def run_pass(run: ReconcilePass) -> None:
     _publish(run, admitted, growth)
     builders.resize_build_pool(run)
     profiling.stop_exporters(run)
-    idleness.reclaim_idle(run, admitted.plan.waits, growth.progress)
+    idleness.reclaim_idle(run, admitted.plan.waits, growth.ready_at)
     delivery.follow_up(run)
 
 

@@ -46,7 +46,7 @@ class ReconcilePass:
     @property
     def routine_calls(self) -> int:
         """How many calls a step may spend on what can wait. A large region's go on reading its rows."""
-        return max(4, 32 - len(self.snapshot.rows) // 200)
+        return max(3, 32 - len(self.snapshot.rows) // 200)
 
     def attempt(self, description: str, action: Callable[[], object]) -> bool:
         """Runs an action and returns whether it succeeded. A failure is logged and left for a later pass to retry."""

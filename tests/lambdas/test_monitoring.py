@@ -7,11 +7,13 @@ import pytest
 from gpufleet.lambdas.clients.kubernetes import KubernetesError
 from gpufleet.lambdas.handlers import reconciler
 from gpufleet.lambdas.monitoring import prometheus
+from gpufleet.lambdas.reconciler.reconcile_pass import ReconcilePass
 from gpufleet.lambdas.scheduling import lifecycle
 from gpufleet.lambdas.times import HOUR, iso
 from gpufleet.spec.monitoring import FAULT_ANNOTATION, WATCH, Metric, MonitoringSettings
 from gpufleet.spec.settings import Market
 
+from .harness import crowds
 from .harness.world import RECONCILER, Call, pool
 
 WATCHED = MonitoringSettings(prometheus=True)
@@ -205,6 +207,41 @@ def test_nothing_ends_for_another_type_for_its_own_owner_or_for_a_request_that_a
     world.wait(minutes=1)
     assert world.status(*waiting) == "queued queued queued"
     assert [world.desired(key).warning for key in held] == ["", "", ""]
+
+
+def test_nobody_is_warned_while_a_pool_that_may_be_growing_cannot_be_read(region):
+    world = region(pool("h100", (1, 2)), monitoring=RECLAIMING)
+    Metrics(world)
+    held = world.reserve(gpu_count=8, duration_hours=8)
+    world.wait(hours=2)
+    world.reserve("bob")
+    world.silent.add("autoscaling")
+    world.time += 60
+    world.tick()
+    assert "reclaim_at" not in world.row(held)
+
+
+def test_among_many_idle_gpus_only_likely_victims_are_read_and_each_again_before_it_ends(region, monkeypatch):
+    monkeypatch.setattr(ReconcilePass, "routine_calls", 1)
+    world = region(pool("h100", 1), monitoring=RECLAIMING)
+    metrics, (node,) = Metrics(world), crowds.nodes(world)
+    rows = [crowds.start(world, crowds.waiting(world.time, n, age=3 * HOUR - n), node) for n in range(8)]
+    ids = [row.reservation_id for row in rows]
+    metrics.logs[rows[0].pod_name] = {"used_at": world.time}
+    waiting = world.reserve("bob", gpu_count=2)
+    world.wait(minutes=1)
+    assert ["reclaim_at" in world.row(key) for key in ids] == [False, True, True, *[False] * 5]
+
+    world.calls.clear()
+    world.wait(minutes=1)
+    assert [call.name for call in world.calls].count("get pods/log") == 1
+
+    metrics.logs[rows[2].pod_name] = {"used_at": world.time}
+    world.wait(minutes=30)
+    assert world.status(*ids, waiting) == "active " * 8 + "queued"
+    for minutes in (1, 31, 1):
+        world.wait(minutes=minutes)
+    assert world.status(*ids[:5], waiting) == "active expired active expired active active"
 
 
 def test_a_group_is_idle_only_if_all_of_it_is_and_ends_as_one(region):
