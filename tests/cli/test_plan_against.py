@@ -62,7 +62,8 @@ def test_a_teams_change_is_reported_with_what_a_plan_cannot_see(team):
     assert done.stdout.startswith("<!-- gpufleet-report main -->\n### gpufleet `main`: 1 danger; ")
     assert "`us-west-1/t4` shrinks, as `maxSize` goes from 3 to 1, which ends 2 nodes" in done.stdout
     assert f"-\\${2 * (4.694 * 730 + 200 * 0.096):,.0f} a month at rest" in done.stdout
-    assert "a month at rest; the mean wait goes from 0.0 min to 30." in done.stdout
+    # The second request now waits for the first one's hour and its two minutes of overtime.
+    assert "a month at rest; the mean wait goes from 0.0 min to 31.0 min\n" in done.stdout
     assert "`gpus/requirements.txt` changes gpufleet's version" in done.stdout
     assert team.git("status", "--porcelain") == status
 
