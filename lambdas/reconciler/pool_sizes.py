@@ -2,8 +2,6 @@
 
 from functools import partial
 
-from botocore.exceptions import ClientError
-
 from ..clients.pools import MAX_MESSAGE, Group, Launch, LaunchFailure
 from ..pods.objects import Node
 from ..scheduling import launch_history
@@ -50,7 +48,7 @@ def _launch(run: ReconcilePass, launch: Launch) -> None:
     now = run.snapshot.now
     try:
         failure = run.context.pools.launch(launch, now)
-    except ClientError as error:
+    except Exception as error:
         launch_history.record_failure(run.snapshot, launch.pool, LaunchFailure(now, str(error)[:MAX_MESSAGE]))
         raise
     if failure:

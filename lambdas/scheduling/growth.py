@@ -1,5 +1,6 @@
 """Decides which pools to grow, and by how much, for the requests that wait and for spare nodes."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ...spec.settings import Market
@@ -35,9 +36,12 @@ class Growth:
     refusals: list[tuple[list[Reservation], str]] = field(default_factory=list)
 
 
-def grow(snapshot: Snapshot, capacity: Capacity, waits: list[Wait]) -> Growth:
-    """Serves the waits in order. If launches are paused for one, its `reason` is changed to say so."""
-    supply, handover = Supply(snapshot), Handover(snapshot, capacity)
+def grow(snapshot: Snapshot, capacity: Capacity, waits: list[Wait], timed_out: Collection[str] = ()) -> Growth:
+    """Serves the waits in order. If launches are paused for one, its `reason` is changed to say so.
+
+    `timed_out` are the instances that never became nodes, and are about to be terminated.
+    """
+    supply, handover = Supply(snapshot, timed_out), Handover(snapshot, capacity)
     growth, gatherer = Growth(supply), Gatherer(supply, capacity, handover)
     singles: list[Wait] = []
     for wait in (wait for wait in waits if wait.needs_capacity):

@@ -24,7 +24,7 @@ def plan_scaling(snapshot: Snapshot, capacity: Capacity, waits: list[Wait]) -> S
     busy = idle_nodes.busy_instances(snapshot)
     snapshot.persisted.idle_since = idle_nodes.idle_since(snapshot, busy)
     timed_out = launch_history.update(snapshot, busy)
-    growth = grow(snapshot, capacity, waits)
+    growth = grow(snapshot, capacity, waits, timed_out)
     if growth.sizes:
         resized = {name: replace(snapshot.groups[name], desired=size) for name, size in growth.sizes.items()}
         snapshot = replace(snapshot, groups=snapshot.groups | resized)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ...spec.node_labels import guaranteed_labels
@@ -41,11 +42,12 @@ def headroom(snapshot: Snapshot, pool: PoolSettings) -> int:
     return room
 
 
-def _room(snapshot: Snapshot, pool: PoolSettings) -> int:
+def _room(snapshot: Snapshot, pool: PoolSettings, leaving: Collection[str] = ()) -> int:
     group, block = snapshot.groups.get(pool.name), block_of(pool)
     if group is None or snapshot.drained(pool.name) or (block and not snapshot.active_blocks.get(block)):
         return 0
-    return max(0, group.max_size - len(group.instances))
+    staying = [each for each in group.instances if each.id not in leaving] if leaving else group.instances
+    return max(0, group.max_size - len(staying))
 
 
 def shape_of(row: Reservation) -> object:
@@ -54,8 +56,8 @@ def shape_of(row: Reservation) -> object:
 
 
 class Supply:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, timed_out: Collection[str] = ()) -> None:
+        self.snapshot, self._timed_out = snapshot, timed_out
         self.requested: Counter[str] = Counter()
         """By pool: the instances to add to its desired capacity, in whichever zone Auto Scaling picks."""
         self.placed: Counter[tuple[str, str]] = Counter()
@@ -102,8 +104,8 @@ class Supply:
         return max(0, self._headroom.get(pool.name, 0) - self._taken[pool.name])
 
     def room(self, pool: PoolSettings) -> int:
-        """Returns how many more instances the pool could have in a chosen zone, once its launches work again."""
-        if not (room := _room(self.snapshot, pool)):
+        """Returns how many more instances the pool could have in a chosen zone, once those that failed have gone."""
+        if not (room := _room(self.snapshot, pool, self._timed_out)):
             return 0
         # Auto Scaling picks the zones of those that `min` asks for.
         unplaceable = self._below_min(pool) if len(pool.zones) > 1 else 0

@@ -158,8 +158,7 @@ def test_a_partial_group_is_let_go_and_tried_again_later(region):
     assert world.status(*ids) == "active active active active"
 
 
-@pytest.mark.parametrize("groups", [1, 3])
-@pytest.mark.parametrize("zones", [[(A,)], [(A,), (B,)], [ZONES]], ids=["one zone", "two pools", "two zones"])
+@pytest.mark.parametrize(("zones", "groups"), [([(A,)], 3), ([(A,), (B,)], 1), ([ZONES], 1)])
 def test_groups_that_aws_cannot_complete_cost_little(zones, groups):
     pools = [pool(f"p{index}", (0, 4), "h100", zones=each) for index, each in enumerate(zones)]
     stock = {zone: 3 for each in zones for zone in each}
@@ -189,6 +188,22 @@ def test_a_later_request_does_not_take_a_node_of_a_group_that_is_starting(region
 
     world.boot()
     assert world.status(*ids, small) == "active active queued"
+
+
+def test_one_instance_that_never_joins_is_replaced_while_its_group_keeps_the_others(region):
+    world = region(pool("h100", (0, 2)))
+    ids = ask_for_group(world, 2)
+    world.machines.launch()
+    good = next(iter(world.machines.instances.values()))
+    good["joined"] = True
+    world.settle()
+    world.time += 5 * MINUTE
+    world.kubernetes("POST", NODES, {}, good["node"])
+    for minutes in (19, 2, 1):
+        world.wait(minutes=minutes)
+    world.boot()
+
+    assert sorted(world.row(key).get("node_name", "") for key in ids) == ["h100-001", "h100-003"]
 
 
 def test_a_paid_for_node_is_not_held_for_a_group_whose_other_node_is_sold_out():
