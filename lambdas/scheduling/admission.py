@@ -53,16 +53,11 @@ def admit(snapshot: Snapshot, capacity: Capacity, estimate: bool = True) -> Plan
     Without `estimate`, the waits get no position and no minutes.
     """
     plan, suitable, costs = Plan(), _SuitableNodes(capacity), NodeCosts(snapshot, capacity)
-    unsatisfiable: dict[object, str | None] = {}
+    known_reasons: dict[object, str | None] = {}
     cap = snapshot.settings.limits.max_gpus_per_user
     gpus_by_user: dict[str, float] = defaultdict(float)
     for row in snapshot.rows.values() if cap is not None else ():
         gpus_by_user[row.user_id] += gpus_of(row) if row.status in STARTED else 0
-
-    def unsatisfiable_reason(row: Reservation) -> str | None:
-        if (key := (_shape(row), row.duration_hours)) not in unsatisfiable:
-            unsatisfiable[key] = _unsatisfiable_reason(row, snapshot)
-        return unsatisfiable[key]
 
     for group in sorted(snapshot.waiting_groups(), key=lambda group: bool(group[0].verify_run)):
         row = group[0]
@@ -78,7 +73,7 @@ def admit(snapshot: Snapshot, capacity: Capacity, estimate: bool = True) -> Plan
         elif placements := _place(group, hosts, costs, snapshot.now):
             plan.starts.append(placements)
             gpus_by_user[row.user_id] += gpus
-        elif reason := unsatisfiable_reason(row):
+        elif reason := _cached_unsatisfiable_reason(row, snapshot, known_reasons):
             plan.refusals.append((group, reason))
         else:
             needs_capacity = not row.verify_run or bool(row.verify_scale_up)
@@ -223,6 +218,12 @@ def _estimate(waits: list[Wait], capacity: Capacity, now: float) -> None:
             wait.minutes = max(1, math.ceil((start - now) / MINUTE))
             for host in chosen:
                 host.releases = sorted(host.releases[row.units :] + [start + row.seconds] * row.units)
+
+
+def _cached_unsatisfiable_reason(row: Reservation, snapshot: Snapshot, known: dict[object, str | None]) -> str | None:
+    if (key := (_shape(row), row.duration_hours)) not in known:
+        known[key] = _unsatisfiable_reason(row, snapshot)
+    return known[key]
 
 
 def _unsatisfiable_reason(row: Reservation, snapshot: Snapshot) -> str | None:
