@@ -35,6 +35,8 @@ class CircuitBreaker:
         """No call begins after this."""
         self.unavailable: set[str] = set()
         """What this pass needed and had to do without."""
+        self.slowest: float = 0
+        """The seconds of the slowest call that was answered."""
         self._paused_until, self._now = paused_until, now
         self._timed_out_at: dict[str, float] = {}
         self._slow_at: dict[str, float] = {}
@@ -54,6 +56,7 @@ class CircuitBreaker:
                 self._timed_out_at.setdefault(each, self._now())
             raise Unavailable(f"{name} timed out") from error
         self._answered.add(name)
+        self.slowest = max(self.slowest, self._now() - began)
         if service == KUBELET and self._now() - began >= _SLOW_SECONDS:
             _log.warning("%s is slow, so this pass reads no more logs from it", name)
             self._slow_at.setdefault(name, self._now())

@@ -20,7 +20,9 @@ from .breaker import CircuitBreaker
 
 T = TypeVar("T")
 
-STEP_SECONDS = 4
+_STEP_SECONDS = 4
+# Once a call has taken this long, it is all that later steps get, or one slow service would spend every step's budget.
+_SHORT_STEP_SECONDS = 1
 # How many of a step's unreached items are remembered, in case the first is gone by the next pass.
 _MARKS = 4
 _MARK_TTL = 10 * MINUTE
@@ -64,7 +66,8 @@ class ReconcilePass:
         places = {name: index for index, (name, _) in enumerate(described)}
         first = next((places[name] for name in resume_at if name in places), 0)
         described = described[first:] + described[:first]
-        done = self.context.in_parallel([partial(self._attempt, *each, now + STEP_SECONDS) for each in described])
+        budget = _SHORT_STEP_SECONDS if self.breaker.slowest >= _SHORT_STEP_SECONDS else _STEP_SECONDS
+        done = self.context.in_parallel([partial(self._attempt, *each, now + budget) for each in described])
         if left := [name for (name, _), outcome in zip(described, done, strict=True) if outcome is None]:
             _log.warning("No time to %s and %d more like it", left[0], len(left) - 1)
             for name in places.keys() & resume_at.keys():
