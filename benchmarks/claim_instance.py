@@ -1,4 +1,4 @@
-"""One instance of the claim function, for control_plane.py. Prints the CPU seconds of its first claim and a later one.
+"""One instance of the claim function, for claims.py. Prints the CPU seconds of its first claim and a later one.
 
 With $SCHEDULED, its schedule fires first. Otherwise the first claim also pays for the instance's start.
 """

@@ -1,119 +1,43 @@
-"""Measures the control plane's cost, as call counts and ratios. Exits 1 if a figure misses its target.
+"""Measures a reconcile pass, in calls and CPU time. Exits 1 if a figure misses its target.
 
     python benchmarks/control_plane.py
 
-It runs the real handlers in the tests' harness. The last figure starts a real Kubernetes API server.
+It runs the real handlers in the tests' harness.
 """
 
+import gc
 import json
-import logging
-import os
 import random
 import statistics
 import sys
-import tempfile
-import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
-from gpufleet.lambdas import archive
-from gpufleet.lambdas.reservations.record import Reservation, Status
-from gpufleet.lambdas.scheduling import admission, availability, idle_nodes, lifecycle, warm
+import boto3
+from botocore.parsers import create_parser
+from targets import Figure, report
+
+# isort: split
+from harness import crowds
+from harness.world import RECONCILER, REGION, World, pool, settings_for
+from regions import busy_region, everything_on
+
+from gpufleet.lambdas.clients.aws import Aws
+from gpufleet.lambdas.handlers import reconciler
+from gpufleet.lambdas.reservations.record import Status
+from gpufleet.lambdas.scheduling import admission, availability, lifecycle, warm
 from gpufleet.lambdas.scheduling.capacity import capacity
-from gpufleet.lambdas.scheduling.growth import grow
-from gpufleet.lambdas.scheduling.supply import Supply
-from gpufleet.spec import tables
-from gpufleet.spec.settings import Members
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "lambdas"))
-from harness import runtime
-from harness.apiserver import api_server
-from harness.world import TOKEN_SECRET, World, key_of, mocked_aws, pool, settings_for
-
-Figure = tuple[str, float, float]
-"""A label, the measurement and its upper limit."""
-LATENCY = {"dynamodb": 0.01, "kubernetes": 0.03}
-"""Seconds for a call. Any other service takes 0.05."""
-
-
-def claim_depth() -> Iterator[Figure]:
-    """Delays each call by ten times its modelled latency, to drown the noise. CPU time counts in full."""
-    for label, members in (("Warm claim", None), ("With members", Members("acme", token_secret=TOKEN_SECRET))):
-        world = World(settings_for(pool("h100", 1), warm={"h100": 1}, members=members), threads=True)
-        world.github["/api/v3/orgs/acme/members/ann"] = (204, "")
-        world.keep_warm()
-        world.settle()
-        world.post(world.request())
-        world.settle()
-        spans = delay_calls(world)
-        began, cpu = time.monotonic(), time.process_time()
-        assert world.post(world.request())["claimed"]
-        cpu = time.process_time() - cpu
-        modelled = (time.monotonic() - began - cpu) / 10 + cpu
-        depth, reached = 0, 0.0
-        for ended, began in sorted(spans):
-            if began >= reached:
-                depth, reached = depth + 1, ended
-        yield f"{label}: remote calls in series ({len(spans)} in all)", depth, 4
-        yield f"{label}: modelled milliseconds, with {cpu * 1000:.0f} of CPU time", modelled * 1000, 125
-
-
-def delay_calls(world: World) -> list[tuple[float, float]]:
-    """Returns the list that gets each call's end and start."""
-    spans, remote = [], world._remote
-
-    def delayed(function, service, *call):
-        began = time.monotonic()
-        time.sleep(10 * LATENCY.get(service, 0.05))
-        try:
-            return remote(function, service, *call)
-        finally:
-            spans.append((time.monotonic(), began))
-
-    world._remote = delayed
-    return spans
-
-
-def first_claim() -> Iterator[Figure]:
-    """Runs the deployed archive in a new process each time, with real clients whose calls get canned replies."""
-    world = World(settings_for(pool("h100", 1), warm={"h100": 1}))
-    world.settle()
-    code = Path(__file__).with_name("claim_instance.py").read_text(encoding="utf-8")
-    given = {"POD": json.dumps(*world.warm().values()), "REQUEST": json.dumps(world.request()), "KEY": key_of("ann")}
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, cache = Path(scratch), {"PYTHONPYCACHEPREFIX": f"{scratch}/bytecode"}
-        runtime.unpack(archive.build(world.settings), folder)
-        runtime.run(folder, "import boto3", **cache)
-
-        def medians(**more: str) -> list[float]:
-            runs = [json.loads(runtime.run(folder, code, "-B", **cache, **given, **more)) for _ in range(9)]
-            return [statistics.median(each) * 1000 for each in zip(*runs, strict=True)]
-
-        (cold, _), (first, later) = medians(), medians(SCHEDULED="1")
-    times = f"{first:.1f} ms of CPU time; a later claim {later:.1f}, a new instance's {cold:.0f}"
-    label = f"The share of a cold start that a kept instance's first claim still pays ({times})"
-    yield label, (first - later) / (cold - later), 0.05
-
-
-def put(world: World, row: Reservation) -> None:
-    world.db.put_item(TableName=world.settings.names.table(tables.RESERVATIONS.name), Item=row.to_item())
-
-
-def waiting(world: World, number: int, gpus: int, hours: float = 8, age: float = 0) -> Reservation:
-    row = Reservation(
-        f"{number:08x}", f"user{number % 97}", Status.QUEUED, world.time - age, "h100", gpus, hours, "octo"
-    )
-    return replace(row, github_keys={"octo": ("ssh-ed25519 AAAA",)}, keys_fetched_at=world.time)
+from gpufleet.lambdas.scheduling.scaling import plan_scaling
+from gpufleet.spec.monitoring import Metric
 
 
 def full_region(nodes: int) -> World:
     others = [pool(f"other-{number}", (0, 2), "a100") for number in range(29)]
     world = World(settings_for(pool("h100", nodes), *others))
-    for number in range(nodes):
-        put(world, waiting(world, number, 8, hours=1 + number % 23))
+    for number, node in enumerate(crowds.nodes(world)):
+        crowds.start(world, crowds.waiting(world.time, number, 8, hours=1 + number % 23), node)
     world.settle()
     assert len(world.owned()) == nodes
     return world
@@ -130,7 +54,7 @@ def queue_tick() -> Iterator[Figure]:
     for nodes in (10, 500):
         world = full_region(nodes)
         for number in range(10):
-            put(world, waiting(world, nodes + number, 8))
+            crowds.put(world, crowds.waiting(world.time, nodes + number, 8))
         calls = sum(call.service == "kubernetes" for call in calls_of_a_tick(world))
         yield f"Tick with {nodes} nodes and 10 waiting: Kubernetes calls", calls, 4
     yield from decision_time(world)
@@ -141,7 +65,7 @@ def decision_time(world: World) -> Iterator[Figure]:
     snapshot = world.tick()[-1].snapshot
     rng = random.Random(0)
     queue = [
-        waiting(world, 10_000 + n, rng.choice((1, 2, 4, 8)), rng.uniform(1, 24), rng.uniform(0, 7200))
+        crowds.waiting(world.time, 10_000 + n, rng.choice((1, 2, 4, 8)), rng.uniform(1, 24), rng.uniform(0, 7200))
         for n in range(2000)
     ]
     queued = {row.reservation_id: row for row in queue}
@@ -156,12 +80,10 @@ def decision_time(world: World) -> Iterator[Figure]:
                 lifecycle.group_end_reason(group, case.now)
             remaining = capacity(case)
             plan = admission.admit(case, remaining)
-            grow(case, remaining, plan.waits)
-            idle_nodes.busy_instances(case)
-            idle_nodes.shrink(case, plan.waits)
+            growth = plan_scaling(case, remaining, plan.waits).growth
             warm.removals(case, capacity(case))
             warm.additions(case, capacity(case))
-            availability.rows(case, capacity(case), Supply(case))
+            availability.rows(case, capacity(case), growth.supply)
             seconds.append(time.process_time() - began)
         label = f"Deciding for 500 nodes, {name}, and 2,000 waiting ({len(plan.starts)} start): seconds"
         yield label, statistics.median(seconds), 1
@@ -172,7 +94,8 @@ def idle_tick() -> Iterator[Figure]:
     costs = []
     for finished in (0, 100_000):
         for number in range(finished):
-            put(world, replace(waiting(world, 1000 + number, 1), status=Status.EXPIRED, github_keys=None))
+            row = crowds.waiting(world.time, 1000 + number)
+            crowds.put(world, replace(row, status=Status.EXPIRED, github_keys=None))
         world.items_read = 0
         costs.append((len(calls_of_a_tick(world)), world.items_read))
     for what, before, after in zip(("calls", "items read"), *costs, strict=True):
@@ -180,52 +103,80 @@ def idle_tick() -> Iterator[Figure]:
         yield label, after / before, 1
 
 
-def import_cost() -> Iterator[Figure]:
-    """As on Lambda: boto3 has its bytecode, and the archive is compiled at every cold start."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, cache = Path(scratch), {"PYTHONPYCACHEPREFIX": f"{scratch}/bytecode"}
-        runtime.unpack(archive.build(settings_for(pool("h100", 1))), folder)
-        runtime.run(folder, "import boto3, concurrent.futures.thread, csv, dataclasses, fractions, ipaddress", **cache)
+class Meter:
+    """Counts the CPU time of the handler and of decoding its replies, but not that of the fakes which make them."""
 
-        def seconds(module: str) -> float:
-            code = f"import time; began = time.process_time(); import {module}; print(time.process_time() - began)"
-            return float(runtime.run(folder, code, "-B", **cache))
+    def __init__(self, world: World) -> None:
+        self._world, self._excluded = world, 0.0
+        self._events = Aws(boto3.Session("testing", "testing", region_name=REGION))["dynamodb"].meta.events
+        self._aws, world._call_aws = world._call_aws, self._call_aws
+        self._kubernetes, world._call_kubernetes = world._call_kubernetes, self._call_kubernetes
 
-        pairs = [(seconds("gpufleet.lambdas.handlers.url"), seconds("boto3")) for _ in range(15)]
-    ours, theirs = (statistics.median(each) for each in zip(*pairs, strict=True))
-    label = f"Importing the claim handler ({ours * 1000:.0f} ms) over boto3 alone ({theirs * 1000:.0f} ms)"
-    yield label, ours / theirs, 1.5
+    def _fake(self, call, *arguments) -> tuple[object, str]:
+        began = time.process_time()
+        try:
+            reply = call(*arguments)
+            return reply, json.dumps(reply, default=str)
+        finally:
+            self._excluded += time.process_time() - began
+
+    def _call_aws(self, function, service, client, operation, params):
+        reply, text = self._fake(self._aws, function, service, client, operation, params)
+        if service == "dynamodb":
+            response = {"status_code": 200, "headers": {}, "body": text.encode()}
+            event = f"before-parse.dynamodb.{operation}"
+            self._events.emit(event, response_dict=response, customized_response_dict={})
+            create_parser("json").parse(response, client.meta.service_model.operation_model(operation).output_shape)
+        return reply
+
+    def _call_kubernetes(self, *arguments):
+        return json.loads(self._fake(self._kubernetes, *arguments)[1])
+
+    def scheduled_pass(self) -> tuple[float, Counter[str]]:
+        """Returns the CPU seconds of an invocation, and its calls by name."""
+        self._world.calls.clear()
+        gc.freeze()  # Or each collection would walk the fakes' tables.
+        self._excluded, began = 0.0, time.process_time()
+        counts = self._world.invoke(RECONCILER, reconciler.measure, {}, 50)
+        seconds = time.process_time() - began - self._excluded
+        assert (counts[Metric.PASSES], counts[Metric.ERRORS]) == (1, 0)
+        return seconds, Counter(call.name for call in self._world.calls)
 
 
-def contention() -> Iterator[Figure]:
-    with tempfile.TemporaryDirectory() as scratch, api_server(Path(scratch)) as fresh:
-        world = World(settings_for(pool("h100", 3), warm={"h100": 20}), fresh(), threads=True)
-        world.settle()
-        barrier = threading.Barrier(50)
-
-        def claim(message: dict) -> dict:
-            barrier.wait()
-            return world.post(message)
-
-        with ThreadPoolExecutor(50) as threads:
-            replies = list(threads.map(claim, [world.request(f"user{number}") for number in range(50)]))
-        won = {reply["reservation"]["pod_name"] for reply in replies if reply["claimed"]}
-        missed = sum("warm pod" in reply.get("reason", "") for reply in replies)
-        wrong = abs(len(won) - 20) + abs(missed - 30) + abs(len(world.rows()) - 20) + len(won ^ world.owned().keys())
-    yield f"50 claims at once on 20 warm pods ({len(won)} winners, {missed} clean misses): wrong outcomes", wrong, 0
+def warned_ids(world: World) -> set[str]:
+    return {key for key, row in world.rows().items() if "reclaim_at" in row}
 
 
-def main() -> int:
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    logging.disable(logging.WARNING)
-    missed = False
-    with mocked_aws():
-        for benchmark in (claim_depth, first_claim, queue_tick, idle_tick, import_cost, contention):
-            for label, value, limit in benchmark():
-                missed |= value > limit
-                print(f"{value:6.3g}  {'MISSES' if value > limit else 'within'} {limit:<4g} {label}", flush=True)
-    return int(missed)
+def large_pass() -> Iterator[Figure]:
+    """Every GPU has a reservation with a disk, a third of them are idle, and four requests wait for each node."""
+    cpu = {}
+    for nodes in (100, 500):
+        world = busy_region(everything_on(nodes), running=8 * nodes, waiting=4 * nodes)
+        meter, seconds = Meter(world), []
+        # The first pass gives out positions, and the next ones warnings, which the agents confirm.
+        idle, world.idle = world.idle, []
+        meter.scheduled_pass()
+        world.idle, warned, before = idle, set(), None
+        while warned != before or world.delayed:
+            world.delayed.clear()
+            world.time += 60
+            seconds.append(meter.scheduled_pass()[0])
+            world.machines.run_pods()
+            before, warned = warned, warned_ids(world)
+        steady = []
+        for wait in (0, 60, 60, 60):
+            world.time += wait
+            steady.append(meter.scheduled_pass())
+        assert warned_ids(world) == warned != set()
+        cpu[nodes] = statistics.median(each for each, _ in steady[1:])
+    label = "500 nodes, 4,000 running and 2,000 waiting"
+    yield f"{label}: CPU seconds of the busiest pass while {len(warned):,} are warned", max(seconds), 5
+    yield f"{label}: CPU seconds of a later one", cpu[500], 5
+    yield f"{label}: that, over the same for 100 nodes ({cpu[100]:.2f})", cpu[500] / cpu[100], 7.5
+    for when, passes in (("at once", steady[:1]), ("in each of the next 3 minutes", steady[1:])):
+        calls = max((each for _, each in passes), key=Counter.total)
+        yield f"{label}: calls with nothing changed, {when} {dict(calls.most_common(6))}", calls.total(), 99
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(report(queue_tick, idle_tick, large_pass))
