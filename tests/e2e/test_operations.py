@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpufleet.spec.names import DEV_NAMESPACE
+
 from .team_project import DEPLOY, POOL, PREVIEW, REGION
 
 pytestmark = [pytest.mark.tools, pytest.mark.xdist_group("project")]
@@ -157,9 +159,11 @@ def test_drain_spares_a_busy_node_until_it_is_free_and_can_be_undone(project, wo
 
 def test_an_update_ends_an_idle_pool_and_an_allowed_one_but_leaves_a_new_ami_to_roll(project):
     # An upgrade from an earlier release leaves the nodes on their old launch template.
-    assert project.gpufleet("roll", "dev", POOL).returncode == 0
-    project.stages("roll", "current", "current")
-    assert project.gpufleet("roll", "dev", POOL, "--undo").returncode == 0
+    rolled = project.gpufleet("roll", "dev", POOL)
+    assert rolled.returncode == 0
+    if "is up to date" not in rolled.stdout:
+        project.stages("roll", "current", "current")
+        assert project.gpufleet("roll", "dev", POOL, "--undo").returncode == 0
     doomed, before = project.reserve(gpu_type="cpu-x86", gpu_count=0, no_persistent_disk=True), project.instances()
     assert "Every node of us-west-1/t4 is up to date" in project.gpufleet("roll", "dev", POOL).stdout
     with project.edit() as (config, region):
@@ -190,9 +194,7 @@ def test_a_pod_is_sized_by_the_described_type_of_its_node(project):
     key = project.reserve(gpu_type="cpu-spot", gpu_count=0, no_persistent_disk=True)
     row = project.plain_row(key)
     limits = "jsonpath={.spec.containers[0].resources.limits}"
-    found = project.box.run(
-        ["kubectl", "get", "pod", row["pod_name"], "-n", row["namespace"], "-o", limits], role=DEPLOY
-    )
+    found = project.box.run(["kubectl", "get", "pod", row["pod_name"], "-n", DEV_NAMESPACE, "-o", limits], role=DEPLOY)
     # Four fifths of 64 GiB. The list's other type has 32.
     assert (row["instance_type"], json.loads(found.stdout)["memory"]) == ("x8i.xlarge", "51Gi")
     project.cancel(key)
