@@ -126,7 +126,7 @@ class Estimate:
         notes = {
             " Spot is counted at the on-demand price.": any(each.basis is Basis.SPOT for each in capped),
             " A list of instance types is counted at its dearest.": any(each.alternatives for each in capped),
-            " `gpufleet prices refresh` fetches missing prices.": bool(self.at_full.unknown),
+            " To fetch missing prices, run gpufleet prices refresh.": bool(self.at_full.unknown),
         }
         caveats = "".join(text for text, applies in notes.items() if applies)
         uses = ", ".join(self._use(label) for label in sorted({line.charge.label for line in self.usage_based}))
