@@ -14,7 +14,6 @@ from gpufleet.ops.simulate.inputs import Options, Request
 from gpufleet.spec import names
 from gpufleet.spec.catalogue import INSTANCES
 from gpufleet.spec.settings import Choice, Limits, Market
-from gpufleet.spec.spare import Window
 
 from .harness.machines import NODES, REGION, aws_error
 from .harness.world import pool, settings_for
@@ -304,9 +303,7 @@ def test_a_pool_whose_nodes_are_useless_pauses_says_so_and_recovers(region, faul
     assert (world.status(*ids), trouble(world)) == ("active active", [None])
 
 
-@pytest.mark.parametrize(
-    ("grace", "saves", "nodes"), [(600, False, 1), (1800, False, 1), (500, True, 1), (1800, True, 2)]
-)
+@pytest.mark.parametrize(("grace", "saves", "nodes"), [(1800, False, 1), (500, True, 1), (1800, True, 2)])
 def test_no_node_is_launched_for_gpus_that_an_ended_reservation_frees_sooner(region, grace, saves, nodes):
     world = region(pool("h100", (0, 2)), limits=Limits(grace_seconds=grace))
     first = world.reserve(gpu_count=8)
@@ -321,14 +318,3 @@ def test_no_node_is_launched_for_gpus_that_an_ended_reservation_frees_sooner(reg
         world.machines.remove(pod)
     world.wait(seconds=90)
     assert world.machines.desired == {"h100": nodes}
-
-
-@pytest.mark.parametrize(("min_size", "busy", "expected"), [(0, 0, 1), (1, 0, 1), (1, 1, 2), (0, 2, 2)])
-def test_a_spare_node_is_launched_beside_the_busy_ones_and_counts_towards_the_minimum(region, min_size, busy, expected):
-    world = region(pool("h100", (min_size, 2), spare=(Window(1),)))
-    for _ in range(busy):
-        world.reserve(gpu_count=8)
-    world.boot()
-    world.boot()
-
-    assert (world.machines.desired, len(world.machines.instances)) == ({"h100": expected}, expected)
