@@ -336,8 +336,9 @@ class Money(Region):
         stock=STOCK,
         boots=BOOTS,
         ask=ASKS,
+        silent=SILENT,
     )
-    def deploy(self, idle_minutes, minimum, spare, stock, boots, ask):
+    def deploy(self, idle_minutes, minimum, spare, stock, boots, ask, silent):
         pools = (
             pool("fixed", 1, "h100"),
             pool("wide", (0, 3), "h100", zones=self.ZONES[:2]),
@@ -346,6 +347,7 @@ class Money(Region):
         self.start(World(settings_for(*pools, warm={"h100": 1}, limits=Limits(idle_node_minutes=idle_minutes))))
         self.aws_changes(stock, boots, ())
         self.ask_for_nodes(ask)
+        self.world.silent = set(silent)
 
     @rule(stock=STOCK, boots=BOOTS, silent=SILENT)
     def aws_changes(self, stock, boots, silent):
@@ -391,11 +393,16 @@ class Money(Region):
             self.world.kubernetes("POST", NODES, {}, node)
 
     def teardown(self):
-        """Nothing is mended for 12 hours. Each pool may try again only a few times in each zone."""
+        """Auto Scaling answers again, but nothing else is mended for 12 hours.
+
+        Each pool may try again only a few times in each zone.
+        """
         if not hasattr(self, "world"):
             return
+        if self.world.silent:
+            self.time_passes(4, 45, None)
+            self.world.silent.clear()
         world, began = self.world, self.world.time
-        world.silent.clear()
         waiting = sum(row["status"] in ("pending", "queued") for row in world.rows().values())
         while world.time < began + 12 * HOUR:
             self.time_passes(4, 15, None)

@@ -20,7 +20,7 @@ class Bill:
         self._sound_since = self._sound_until = None
         self._overdue, self._alarmed = [], False
         self.launches = {}
-        """By instance id: its pool, and when it was first seen. It is dropped once the instance has had work."""
+        """By instance id: the pool that it took above `min`, and when. It is dropped once the instance has had work."""
         self._seen = set()
 
     def before_pass(self):
@@ -39,7 +39,10 @@ class Bill:
         self._starts = starts
 
         elastic = {k: v for k, v in world.machines.instances.items() if v["pool"].min_size < v["pool"].max_size}
-        self.launches |= {key: (each["pool"], began) for key, each in elastic.items() if key not in self._seen}
+        sizes = Counter(each["pool"] for each in elastic.values())
+        new = {key: each["pool"] for key, each in elastic.items() if key not in self._seen}
+        # A faulty node of the minimum is replaced as often as it takes, which adds nothing to the bill.
+        self.launches |= {key: (pool, began) for key, pool in new.items() if sizes[pool] > pool.min_size}
         self._seen |= elastic.keys()
         for key, each in elastic.items():
             if each["node"]["metadata"]["name"] in used:
