@@ -1,6 +1,7 @@
 """Builds the control plane's Lambda deployment package."""
 
 from functools import cache
+from importlib import resources
 from importlib.metadata import distribution
 from pathlib import Path, PurePosixPath
 
@@ -42,7 +43,10 @@ def _time_zones(settings: Settings) -> dict[str, bytes]:
     named = {window.time_zone for pool in settings.pools for window in pool.spare} - {DEFAULT_TIME_ZONE}
     zones = [PurePosixPath("tzdata/zoneinfo", name) for name in named]
     packages = {folder / "__init__.py" for zone in zones for folder in zone.parents[:-1]}
-    return {str(path): distribution("tzdata").locate_file(path).read_bytes() for path in sorted({*zones, *packages})}
+    return {
+        str(path): resources.files("tzdata").joinpath(*path.parts[1:]).read_bytes()
+        for path in sorted({*zones, *packages})
+    }
 
 
 @cache
