@@ -104,7 +104,8 @@ class Region:
 
     def _at(self, time: float, action: Callable[..., None], *arguments: object) -> None:
         if time < NEVER:
-            heapq.heappush(self._events, (max(time, self.now), next(self._order), partial(action, *arguments)))
+            call: Callable[[], None] = partial(action, *arguments)
+            heapq.heappush(self._events, (max(time, self.now), next(self._order), call))
 
     def _run_events(self) -> None:
         while self._events and self._events[0][0] <= self.now:
