@@ -59,6 +59,6 @@ class _GuardedClient:
     def get_paginator(self, operation: str) -> SimpleNamespace:
         def paginate(**arguments: Any) -> Iterator[Any]:
             pages = self._client.get_paginator(operation).paginate(**arguments)
-            return iter(self._call(operation, lambda: list(pages)))
+            yield from self._call(operation, lambda: list(pages))
 
         return SimpleNamespace(paginate=paginate)

@@ -7,7 +7,7 @@ import pytest
 from botocore.exceptions import ReadTimeoutError
 
 from gpufleet.lambdas.clients.outages import Deferred, Unavailable
-from gpufleet.lambdas.handlers import reconciler
+from gpufleet.lambdas.handlers import reconciler, requests
 from gpufleet.lambdas.reconciler.breaker import CircuitBreaker
 from gpufleet.lambdas.reconciler.reconcile_pass import ReconcilePass
 from gpufleet.lambdas.scheduling.snapshot import Snapshot
@@ -18,7 +18,7 @@ from gpufleet.spec.settings import Market, Members
 from .harness import crowds, homes, invariants
 from .harness.clock import about
 from .harness.triggers import run_until
-from .harness.world import RECONCILER, TOKEN_SECRET, key_of, pool
+from .harness.world import RECONCILER, REQUESTS, TOKEN_SECRET, key_of, pool
 
 
 class Passes:
@@ -155,6 +155,24 @@ def test_queued_requests_start_within_a_minute_without(region, service):
     assert timeline.killed == 0
     assert any(error.startswith(f"reach {service}") for error in timeline.errors)
     assert world.desired(rows[-1].reservation_id).keys == (key_of("user8" if service == "github" else "a new key"),)
+
+
+@pytest.mark.parametrize(
+    ("service", "served"), [("github", False), ("secretsmanager", False), ("lambda", True), ("sqs", True)]
+)
+def test_a_claim_and_a_request_end_in_time_and_a_cancellation_works_without(region, service, served):
+    world = region(pool("h100", 1), warm={"h100": 1}, members=Members("acme", token_secret=TOKEN_SECRET))
+    world.github["/api/v3/orgs/acme/members/ann"] = (204, "")
+    running = crowds.start(world, crowds.waiting(world.time, 0, user="ann"), *crowds.nodes(world))
+    world.silent.add(service)
+    record = world.record(world.request())
+
+    reply = world.invoke(REQUESTS, requests.consume, {"Records": [record]})
+
+    assert reply == {"batchItemFailures": [] if served else [{"itemIdentifier": record["messageId"]}]}
+    assert world.post(world.request())["claimed"] == served
+    world.cancel(running.reservation_id)
+    assert world.status(running.reservation_id) == "cancelled"
 
 
 def signal(world, rows):
