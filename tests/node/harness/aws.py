@@ -38,7 +38,8 @@ class RealMachines(Machines):
         with self.lock:
             number = next(self._numbers)
             node = node_object(pool, number, pool.zones[0])
-            self.instances[f"i-{number:017x}"] = {"pool": pool, "protected": False, "node": node, "joined": False}
+            state = {"pool": pool, "protected": False, "node": node, "joined": False}
+            self.instances[f"i-{number:017x}"] = state | {"type": pool.instance_type, "zone": pool.zones[0]}
             self.desired[pool.name] += 1
             self.join()
             return node["metadata"]["name"]
