@@ -74,7 +74,12 @@ def start_jobs(cleanup, reason, reservation):
 def find_idle(fleet, patch):
     """Returns a set for the ids of idle reservations. It stands in for an hour of Prometheus's and agents' reports."""
     idle = set()
-    patch.setattr(idleness, "_choose", lambda _run, active, *_: [g for g in active if g[0].reservation_id in idle])
+
+    def choose(_run, active, _waiting, _seconds, verified):
+        verified.update(dict.fromkeys(idle, True))
+        return [group for group in active if group[0].reservation_id in verified]
+
+    patch.setattr(idleness, "_choose", choose)
     patch.setattr(idleness, "_CHECK_INTERVAL", 0)
     fleet.configure(monitoring=replace(fleet.settings.monitoring, idle_minutes=60, warning_minutes=0))
     return idle
