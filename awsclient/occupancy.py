@@ -11,7 +11,7 @@ from ..lambdas.clients.aws import paged
 from ..lambdas.clients.dynamo import decode, encode
 from ..lambdas.reservations.record import STARTED
 from ..spec import catalogue, tables
-from ..spec.autoscaling import launch_template, remaining_instances
+from ..spec.autoscaling import is_unlisted, launch_template, remaining_instances
 from ..spec.guard import ActiveReservation
 from ..spec.names import DEPLOYMENT_TAG, GPU_TYPE_LABEL, POOL_TAG, Names
 from ..spec.settings import Market
@@ -32,6 +32,10 @@ class LivePool:
     instances: tuple[str, ...]
     protected: frozenset[str]
     """The instances that the reconciler last saw busy."""
+    listed_market: str | None = None
+    """The market of its mixed instances policy, if it lists instance types."""
+    unlisted: frozenset[str] = frozenset()
+    """The instances of a type that has left its list."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,8 @@ class Occupancy:
                     launch_template(group),
                     tuple(each["InstanceId"] for each in remaining),
                     frozenset(each["InstanceId"] for each in remaining if each["ProtectedFromScaleIn"]),
+                    _listed_market(group),
+                    frozenset(each["InstanceId"] for each in remaining if is_unlisted(group, each)),
                 )
         return found
 
@@ -115,6 +121,11 @@ class Occupancy:
             rows = reservation_rows(self._client("dynamodb"), self._names, STARTED)
             return [(_reservation(row), _host(str(row.get("node_name") or ""))) for row in rows]
         return []
+
+
+def _listed_market(group: dict[str, Any]) -> str | None:
+    on_demand = group.get("MixedInstancesPolicy", {}).get("InstancesDistribution", {})
+    return {0: Market.SPOT, 100: Market.ON_DEMAND}.get(on_demand.get("OnDemandPercentageAboveBaseCapacity"))
 
 
 def reservation_rows(db: Any, names: Names, statuses: Iterable[str]) -> list[dict[str, Any]]:

@@ -60,7 +60,7 @@ class PoolOperations:
             self._submit(PoolOperation(OperationKind.DRAIN, self.pool.name, time.time()))
 
     def roll(self, also: Collection[str], at_once: int | None) -> None:
-        """Replaces nodes with an outdated launch template, those in `also`, and those left by an earlier roll."""
+        """Replaces nodes of an outdated template or type, those in `also`, and those left by an earlier roll."""
         if unknown := sorted(set(also) - set(self.pool.instances)):
             have = ", ".join(self.pool.instances) or "none"
             raise OperationError(f"{show(unknown[0])} is not an instance of {self.pool.name}, which has {have}")
@@ -68,6 +68,7 @@ class PoolOperations:
         pending = set(before.operation.instances if before else ()) & set(self.pool.instances)
         current = self._occupancy.numbered(self.pool.template)
         old = {each for each in self.pool.instances if each in machines and machines[each].template != current}
+        old |= self.pool.unlisted
         wanted, batch = {*pending, *old, *also}, before.operation.at_once if before and pending else 1
         if wanted and (wanted, at_once or batch) != (pending, batch):
             instances = tuple(sorted(wanted))

@@ -10,6 +10,13 @@ def launch_template(group: dict[str, Any]) -> tuple[str, str]:
     return found.get("LaunchTemplateId", ""), found.get("Version", "")
 
 
+def is_unlisted(group: dict[str, Any], instance: dict[str, Any]) -> bool:
+    """Whether an instance's type has left its group's list, which can happen without a new template version."""
+    overrides = group.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {}).get("Overrides", ())
+    listed = {each["InstanceType"] for each in overrides if "InstanceType" in each}
+    return bool(listed) and instance["InstanceType"] not in listed
+
+
 def remaining_instances(group: dict[str, Any]) -> list[dict[str, Any]]:
     """Returns those that are not terminating. One on standby is included, since it can still be running work."""
     return [each for each in group["Instances"] if not each["LifecycleState"].startswith("Terminat")]

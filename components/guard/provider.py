@@ -4,7 +4,7 @@ It compares the desired pools with the live ones, so an interrupted update canno
 selects the regions to query: it maps `prefix region` to an upper bound on each pool's size.
 
 `markets` has the pools that list instance types, since Auto Scaling replaces their nodes of any other market. `settled`
-has the regions' `markets` in which no such node was found, so that they are not queried again.
+has the regions' `markets` that the live groups have, with no such node, so that they are not queried again.
 """
 
 from collections.abc import Mapping
@@ -124,7 +124,8 @@ def _assess(inputs: Mapping[str, Any], place: str, wanted: Sizes, before: Sizes)
         for pool in losing
     ]
     busy = [risk for risk in risks if risk.reservations or risk.other_work]
-    return {name: pool.max_size for name, pool in pools.items()}, busy, not moving
+    applied = all(pools[name].listed_market == markets[name] for name in pools.keys() & markets)
+    return {name: pool.max_size for name, pool in pools.items()}, busy, applied and not moving
 
 
 def _loses_nodes(pool: "LivePool", wanted: Sizes) -> bool:

@@ -1,12 +1,19 @@
 """The guard's decisions, against moto. tests/e2e/test_operations.py tests it with the real engine."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import boto3
 import pulumi
 import pytest
 from moto import mock_aws
 
+from gpufleet.awsclient import occupancy
+from gpufleet.awsclient.occupancy import LivePool, Occupancy
 from gpufleet.awsclient.session import OperationError
 from gpufleet.components.guard.provider import GuardProvider
+from gpufleet.lambdas.clients.aws import paged
+from gpufleet.ops.pool_operations import PoolOperations
 from gpufleet.spec.config.errors import ConfigError
 from gpufleet.spec.config.parse import parse
 from gpufleet.spec.guard import ActiveReservation, Risk
@@ -185,5 +192,46 @@ def test_listing_instance_types_is_refused_only_if_busy_nodes_are_of_another_mar
     assert "aaaaaaaa" in check(stored, markets=stored["markets"])[0]
 
     refusal, stored = check(markets={REGION: {"busy": "on-demand"}})
-    assert (refusal, stored["settled"]) == ("", stored["markets"])
+    assert refusal == ""
     assert "aaaaaaaa" in check(stored, markets={REGION: {"busy": "spot"}})[0]
+
+
+def test_a_market_is_checked_again_until_the_group_has_it(account, monkeypatch):
+    """An update can fail before it reaches the group, which then goes on launching in its old market."""
+    pool, markets = LivePool("busy", "t4", 4, ("lt-1", "1"), (), frozenset()), {REGION: {"busy": "spot"}}
+    with monkeypatch.context() as patch:
+        patch.setattr(Occupancy, "pools", lambda _: {"busy": pool})
+        refusal, interrupted = check(markets=markets)
+        pool = replace(pool, listed_market="spot")
+        _, applied = check(interrupted, markets=markets)
+    assert refusal == ""
+    assert "aaaaaaaa" in check(interrupted, markets=markets)[0]
+    assert applied["settled"] == markets
+
+
+def test_a_roll_replaces_the_nodes_of_a_type_that_has_left_the_list(account, monkeypatch):
+    """Removing any but the first type may leave the launch template as it was."""
+    name = {"AutoScalingGroupName": f"{PREFIX}-gpu-nodes-idle"}
+    (group,) = boto3.client("autoscaling", REGION).describe_auto_scaling_groups(AutoScalingGroupNames=[*name.values()])[
+        "AutoScalingGroups"
+    ]
+    template, submitted = group.pop("LaunchTemplate"), []
+    monkeypatch.setattr(
+        occupancy, "paged", lambda *call, **more: [group] if "groups" in call[1] else paged(*call, **more)
+    )
+    monkeypatch.setattr(PoolOperations, "progress", lambda *_: None)
+    monkeypatch.setattr(PoolOperations, "_submit", lambda _, operation: submitted.append(operation.instances))
+    monkeypatch.setattr(Occupancy, "numbered", lambda self, _: self.machines()[account["idle"]].template)
+    deployment = SimpleNamespace(
+        connect=lambda _: boto3.Session(region_name=REGION), config=SimpleNamespace(prefix=PREFIX)
+    )
+    for types in (["m6i.large", "m5.large"], ["m6i.large", "m7i.large"]):
+        overrides = [{"InstanceType": each} for each in types]
+        group["MixedInstancesPolicy"] = {
+            "LaunchTemplate": {"LaunchTemplateSpecification": template, "Overrides": overrides},
+            "InstancesDistribution": {"OnDemandPercentageAboveBaseCapacity": 100},
+        }
+        operations = PoolOperations(deployment, REGION, "idle")
+        operations.roll((), None)
+        assert submitted == ([] if "m5.large" in types else [(account["idle"],)])
+    assert operations.pool.listed_market == "on-demand"
