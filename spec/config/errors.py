@@ -62,6 +62,7 @@ def show(value: object) -> str:
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Returns a "did you mean" hint for a word that is not among the choices."""
     by_lower = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower()[:80], by_lower, n=1, cutoff=0.75)
+    variants = [choice for choice in by_lower if choice.startswith(f"{word.lower()}/")]
+    close = variants or difflib.get_close_matches(word.lower()[:80], by_lower, n=1, cutoff=0.75)
     options = f"one of {', '.join(by_lower.values())}"
     return f"did you mean {by_lower[close[0]]}? Use {options}" if close else f"use {options}"

@@ -159,3 +159,8 @@ def test_typed_arguments_take_lists_and_descriptions():
     pools = {"a": {"type": "l4", "size": 1, "instance_type": ("g9.6xlarge", "g6.4xlarge")}}
     config = parse_region({"region": REGION, "pools": pools, "instance_types": {"g9.6xlarge": new}})
     assert resolve_region(parse(to_settings(config)), REGION).pools[0].instance_names == ("g9.6xlarge", "g6.4xlarge")
+
+
+def test_a_gpu_that_comes_in_two_sizes_is_not_taken_for_another():
+    with pytest.raises(ConfigError, match="did you mean A100/80GB"):
+        parse(described(gpu="A100"))
