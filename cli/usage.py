@@ -12,6 +12,7 @@ from rich.table import Table
 from ..ops.deployments import Stack
 from ..ops.trace.cells import escape, printable
 from ..spec.config.values import moment
+from ..spec.prices import REFRESH_HINT
 from .arguments import StackArgument, resolve, warn
 from .report import plain_table, refuse, terminal
 
@@ -52,9 +53,13 @@ def usage(
     lines, everyone = ledger.totals(uses, start.timestamp(), end.timestamp(), prices, by_type, instances)
     if as_csv:
         _write_csv(lines, by_type)
+        if everyone.unpriced_hours:
+            warn(f"usd leaves out the unpriced_hours. {REFRESH_HINT}")
         return
     print(f"From {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC, at the on-demand list prices of {prices.date}.")
     terminal(piped_width=200).print(_table(lines, everyone, by_type) if lines else "No reservation ran.")
+    if everyone.unpriced_hours:
+        print(REFRESH_HINT)
 
 
 def _period(since: str | None, until: str | None, now: datetime) -> tuple[datetime, datetime]:

@@ -55,10 +55,12 @@ def verify(
 
     from ..ops.verify import formats, run, targets
     from ..ops.verify.results import Clock, Status
+    from ..spec.config import price_table
 
     clock = Clock()
     selected = run.select(resolved, options, clock)
-    print("\n".join(targets.cost(selected)), file=sys.stdout if dry_run and not as_json else sys.stderr, flush=True)
+    cost = targets.cost(selected, price_table.load(resolved.project))
+    print("\n".join(cost), file=sys.stdout if dry_run and not as_json else sys.stderr, flush=True)
     if dry_run:
         if as_json:
             print(formats.as_json([]))

@@ -11,6 +11,7 @@ from pathlib import Path
 SHIPPED = Path(__file__).parent / "data" / "prices.json"
 EVERY_REGION = "*"
 HOURS_A_MONTH = 730
+REFRESH_HINT = "To fetch missing prices, run gpufleet prices refresh."
 
 UNITS = {
     "alarm": "month",

@@ -30,5 +30,6 @@ class BuildPool(_Nodes, token="gpufleet:index:BuildPool"):
         # The build node must not consume an open Capacity Reservation that a pool uses.
         no_reservation = {"capacity_reservation_preference": "none"}
         template = self._template(node, ami, _DISK_GIB, _DISK_SPEED, capacity_reservation_specification=no_reservation)
-        self.group = self._group(template, self._subnets(builds.zones), int(builds.config.pinned), 1)
+        subnets, tags = self._subnets(builds.zones), self._vcpus_tag([builds.builder])
+        self.group = self._group(template, subnets, int(builds.config.pinned), 1, own_tags=tags)
         self.register_outputs({"groupName": self.group.name})

@@ -104,6 +104,11 @@ class _Nodes(Component):
     def _subnets(self, zones: Sequence[str]) -> list[pulumi.Input[str]]:
         return [self._context.network.private_subnets[zone] for zone in zones]
 
+    def _vcpus_tag(self, instances: Sequence[Instance]) -> dict[str, str]:
+        """Quotas are counted from resources alone, so a group of a described type states its size."""
+        described = any(each.name in self._context.site.config.instance_types for each in instances)
+        return {names.VCPUS_TAG: str(max(each.vcpus for each in instances))} if described else {}
+
     def _group(
         self,
         template: aws.ec2.LaunchTemplate,
@@ -164,11 +169,6 @@ def _in_turn(
     }
 
 
-def _vcpus_tag(site: Site, instances: Sequence[Instance]) -> dict[str, str]:
-    described = any(each.name in site.config.instance_types for each in instances)
-    return {names.VCPUS_TAG: str(max(each.vcpus for each in instances))} if described else {}
-
-
 class SystemPool(_Nodes, token="gpufleet:index:SystemPool"):
     """The system nodes. They run the stock AMI, so the cluster comes up while the other AMIs are being baked."""
 
@@ -183,9 +183,7 @@ class SystemPool(_Nodes, token="gpufleet:index:SystemPool"):
         # With best effort, a launch that fails in one zone moves to another for good. It is named although it is the
         # default, since the provider keeps a strategy that is left out.
         distribution = "balanced-only" if context.site.config.monitoring.prometheus else "balanced-best-effort"
-        group = self._group(
-            template, subnets, size, size, distribution, _vcpus_tag(context.site, [layout.system_instance])
-        )
+        group = self._group(template, subnets, size, size, distribution, self._vcpus_tag([layout.system_instance]))
         wanted = {"group": group.name, "size": size, "instanceType": layout.system_instance.name}
         self.running = SystemNodes(name, {**context.site.access, **wanted}, self.child())
         self.group_name = after(group.name, self.running)
@@ -213,7 +211,7 @@ class NodePool(_Nodes, token="gpufleet:index:NodePool"):
             capacity_reservation_specification=self._reservation(pool),
             placement={"group_name": placement} if placement else None,
         )
-        own_tags = _vcpus_tag(context.site, pool.instances)
+        own_tags = self._vcpus_tag(pool.instances)
         if spare := weekly_node_hours(pool.spare, pool.min_size):
             own_tags[names.SPARE_TAG] = f"{spare:.2f}"
         self.group = self._group(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
-from ...spec.prices import UNITS, Prices
+from ...spec.prices import REFRESH_HINT, UNITS, Prices
 from ..plan.groups import node_groups
 from ..plan.resource import Resource
 from . import charges
@@ -22,7 +22,7 @@ class Amount:
 
     usd: float = 0
     unknown: Counter[str] = field(default_factory=Counter)
-    """The quantity of each item that has no price."""
+    """The quantity of each item that has no price. It is a fraction for spare nodes that follow the clock."""
     prepaid: Counter[str] = field(default_factory=Counter)
     ceiling: bool = False
     """Whether this is an upper bound, because it counts spot at the on-demand price, or a list at its dearest."""
@@ -75,12 +75,12 @@ class Line:
     @property
     def quantity(self) -> str:
         low, high = self.charge.at_rest, self.charge.at_full
-        return f"{high:,}" if low == high else f"{low:,.2f}".rstrip("0").rstrip(".") + f"-{high:,}"
+        return f"{high:,}" if low == high else f"{round(low, 2):g}-{high:,}" if low < 100 else f"{low:,.0f}-{high:,}"
 
     def _amount(self, count: float) -> Amount:
         if not count:
             return Amount()
-        owed = Counter({f"{self.region} {self.charge.item or self.charge.label}": math.ceil(count)})
+        owed: Counter[str] = Counter({f"{self.region} {self.charge.item or self.charge.label}": count})
         if self.charge.basis is Basis.PREPAID:
             return Amount(prepaid=owed)
         if self.price is None:
@@ -126,7 +126,7 @@ class Estimate:
         notes = {
             " Spot is counted at the on-demand price.": any(each.basis is Basis.SPOT for each in capped),
             " A list of instance types is counted at its dearest.": any(each.alternatives for each in capped),
-            " To fetch missing prices, run gpufleet prices refresh.": bool(self.at_full.unknown),
+            f" {REFRESH_HINT}": bool(self.at_full.unknown),
         }
         caveats = "".join(text for text, applies in notes.items() if applies)
         uses = ", ".join(self._use(label) for label in sorted({line.charge.label for line in self.usage_based}))

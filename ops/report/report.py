@@ -68,7 +68,7 @@ def build(comparison: Comparison, prices: Prices, violations: Sequence[Finding] 
     parts += [count(len(violations), "policy violation")] if violations else []
     parts += [changes] if changes else [] if comparison.errors else ["new tags" if tags else "no changes"]
     if comparison.complete and (more := _difference(before.at_rest, after.at_rest)):
-        parts.append(f"{more} a month at rest")
+        parts.append("an unknown change in cost at rest" if more == "unknown" else f"{more} a month at rest")
     return Report(
         stack=comparison.stack,
         headline="; ".join(parts),
@@ -98,6 +98,9 @@ def _rows(name: str, before: Estimate, after: Estimate) -> list[tuple[str, ...]]
 def _difference(old: Amount, new: Amount) -> str:
     """Formats a cost change. Unpriced and prepaid items are mentioned, so that adding them never looks free."""
     more = round(new.usd - old.usd, 2)
+    # What has no price may outweigh the rest, so not even the sign is known.
+    if (more < 0 and new.unknown - old.unknown) or (more > 0 and old.unknown - new.unknown):
+        return "unknown"
     figure = [f"{'+' if more > 0 else '-'}{dollars(abs(more))}"] if more else []
     for word, before, after in (("unknown", old.unknown, new.unknown), ("prepaid", old.prepaid, new.prepaid)):
         signs = ["+"] * bool(after - before) + ["-"] * bool(before - after)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ...spec import catalogue
 from ...spec.config.domains import domain_of
 from ...spec.config.layout import PoolLayout
-from ...spec.prices import HOURS_A_MONTH, shipped
+from ...spec.prices import HOURS_A_MONTH, REFRESH_HINT, Prices
 from .options import GPU_CHECKS, TYPE_CHECKS
 from .region import Region
 
@@ -66,17 +66,17 @@ def _target(region: Region, name: str) -> Target:
     return Target(name, tuple(pools), tuple(checks))
 
 
-def cost(regions: Sequence[Region]) -> list[str]:
+def cost(regions: Sequence[Region], prices: Prices) -> list[str]:
     """Says what the run may cost and whom it may notify. It makes no call."""
     lines: list[str] = []
     for region in regions:
         targets = [each for each in targets_of(region) if set(each.checks) - set(region.options.skip)]
         started = targets if region.options.scale_up else []
-        lines += [f"{region.label}: {_nodes(region, each)}" for each in started if each.elastic]
+        lines += [f"{region.label}: {_nodes(region, each, prices)}" for each in started if each.elastic]
         if any(each.elastic for each in started) and not region.config.limits.idle_node_minutes:
             lines.append(f"{region.label}: limits.idleNodeMinutes is 0, so each reservation may start another node.")
         if region.options.runs("disk") and targets:
-            lines.append(f"{region.label}: {_disks(region, len(targets))}")
+            lines.append(f"{region.label}: {_disks(region, len(targets), prices)}")
         if region.options.runs("alarm-delivery") and region.config.monitoring.alarms:
             lines.append(f"{region.label}: sends one test alarm to the subscribers of {region.names.prefix}-alarms.")
     if not regions[0].options.scale_up:
@@ -84,25 +84,25 @@ def cost(regions: Sequence[Region]) -> list[str]:
     return lines
 
 
-def _nodes(region: Region, target: Target) -> str:
-    prices = {name: shipped().of(region.name, name) for pool in target.elastic for name in pool.instance_names}
+def _nodes(region: Region, target: Target, table: Prices) -> str:
+    prices = {name: table.of(region.name, name) for pool in target.elastic for name in pool.instance_names}
     instance = max(prices, key=lambda name: prices[name] or float("inf"))
     count = 2 if region.options.runs("efa") and "efa" in target.checks else 1
     text, idle = f"{target.name} may start {count} {instance}", region.config.limits.idle_node_minutes
     if (price := prices[instance]) is None:
-        return f"{text}, whose price is unknown, for about {_NODE_MINUTES + idle} minutes."
+        return f"{text}, whose price is unknown, for about {_NODE_MINUTES + idle} minutes. {REFRESH_HINT}"
     total = count * price * (_NODE_MINUTES + idle) / 60
     return f"{text} at ${price:.2f} an hour: about ${total:.2f} for {_NODE_MINUTES} minutes of use and {idle} idle."
 
 
-def _disks(region: Region, count: int) -> str:
+def _disks(region: Region, count: int, table: Prices) -> str:
     disks = region.config.disks
     amounts = {
         "gp3": disks.size_gib,
         "gp3-iops": disks.iops - _FREE_IOPS,
         "gp3-throughput": disks.throughput - _FREE_THROUGHPUT,
     }
-    prices = {item: shipped().of(region.name, item) for item in amounts}
+    prices = {item: table.of(region.name, item) for item in amounts}
     hourly = sum(amounts[item] * (price or 0) for item, price in prices.items()) / HOURS_A_MONTH
     price = "an unknown price" if None in prices.values() else f"${hourly:.2f} an hour each"
     return f"may create {count} disk{'s' * (count > 1)} of {disks.size_gib} GiB for some minutes, at {price}."

@@ -48,7 +48,11 @@ def test_it_sums_each_users_share_of_the_period_over_the_regions(usage):
         ran("eve", "t4", 1, "soon"),
     ]
     result = usage(*JUNE, "--csv", us_east_2=home, us_east_1=[ran("ann", "h100", 8, on_spot=True)], us_west_2=[])
-    assert (result.exit_code, result.stderr) == (0, "warning: us-east-2: left out 1 that cannot be read, such as r6\n")
+    assert result.exit_code == 0
+    assert result.stderr.splitlines() == [
+        "warning: us-east-2: left out 1 that cannot be read, such as r6",
+        "warning: usd leaves out the unpriced_hours. To fetch missing prices, run gpufleet prices refresh.",
+    ]
     price = shipped().of
     ann = price("us-east-2", "p5.48xlarge") * 11 / 8 + price("us-east-1", "p5.48xlarge") * 10
     assert list(csv.reader(result.stdout.splitlines())) == [
@@ -62,6 +66,7 @@ def test_it_sums_each_users_share_of_the_period_over_the_regions(usage):
     assert re.search(r"ann +h100 +2 +90.0 +0.0 +up to \$", table)
     assert re.search(r"dee +unknown +1 +10.0 +0.0 +unknown", table)
     assert re.search(r"\(all\) +6 +109.0 +10.0 +up to \$[\d,.]+ \+ unknown", table)
+    assert "run gpufleet prices refresh" in table
 
 
 def test_a_described_type_is_priced_by_its_own_gpus(usage, tmp_path):

@@ -6,13 +6,14 @@ from datetime import date
 import pytest
 
 from gpufleet.ops.cost.estimate import estimate
-from gpufleet.ops.plan.groups import node_groups
+from gpufleet.ops.plan.groups import GROUP, node_groups
 from gpufleet.ops.quotas import vcpus
 from gpufleet.ops.report import offline
 from gpufleet.ops.report.changes import Op
 from gpufleet.ops.report.report import build
 from gpufleet.ops.report.text import plain
 from gpufleet.spec import quotas
+from gpufleet.spec.names import SPARE_TAG
 from gpufleet.spec.prices import Prices, shipped
 
 REGION = "us-east-2"
@@ -21,7 +22,9 @@ NEW = {"gpu": "A10G", "gpus": 1, "vcpus": 40, "memoryGib": 160, "nvmeGb": 900, "
 
 def stack(**pools):
     pools = {name: {"size": {"max": 2}, **pool} for name, pool in pools.items()}
-    return {"regions": {REGION: {"pools": pools}}, "instanceTypes": {"g9.10xlarge": NEW}}
+    region = {"pools": pools, "buildCache": {"preset": "pytorch", "instanceType": "m99.16xlarge"}}
+    described = {"g9.10xlarge": NEW, "m99.16xlarge": {"vcpus": 64, "memoryGib": 256, "maxPods": 737}}
+    return {"regions": {REGION: region}, "instanceTypes": described}
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +77,8 @@ def test_a_described_type_gets_efa_and_its_plugin(single, listed):
 def test_quotas_count_the_largest_type_of_a_list_and_a_described_one(listed):
     needed = vcpus(REGION, listed.resources)
     assert (needed[quotas.VCPUS["G", False]], needed[quotas.VCPUS["G", True]]) == (2 * 32 + 2 * 40, 2 * 8)
+    # The build node, two system nodes and an AMI builder.
+    assert needed[quotas.vcpu_quota("m99.16xlarge")] == 64 + 3 * 4
 
 
 def test_a_list_costs_its_dearest_type_or_is_unknown(listed):
@@ -102,3 +107,23 @@ def test_a_new_ami_reaches_a_group_with_a_list(listed):
     after = [replace(r, inputs=r.inputs | {"imageId": "ami-new"}) if r is template else r for r in listed.resources]
     result = build(offline.compare("test", "", listed.resources, after), shipped())
     assert [plain(line) for line in result.regions[0].lines] == ["l4 gets a new AMI, on new nodes only"]
+
+
+def test_a_move_to_a_type_with_no_price_is_not_a_saving(single):
+    before = [replace(r, inputs=r.inputs | {"minSize": 2}) if r.type == GROUP else r for r in single.resources]
+    template = single.one("LaunchTemplate", "pool-new")
+    after = [replace(r, inputs=r.inputs | {"instanceType": "g5.24xlarge"}) if r is template else r for r in before]
+    for old, new in ((before, after), (after, before)):
+        result = build(offline.compare("test", "", old, new), shipped())
+        assert result.headline.endswith("; an unknown change in cost at rest")
+        assert [row[-1] for row in result.costs] == ["unknown", "unknown"]
+
+
+def test_more_spare_hours_with_no_price_never_look_free(single):
+    def spare(hours):
+        found = group(single, "l4").resource
+        tags = [*found.inputs["tags"], {"key": SPARE_TAG, "value": hours, "propagateAtLaunch": False}]
+        return [replace(r, inputs=r.inputs | {"tags": tags}) if r is found else r for r in single.resources]
+
+    result = build(offline.compare("test", "", spare("55"), spare("110")), shipped())
+    assert result.headline.endswith("+ unknown a month at rest")

@@ -18,6 +18,7 @@ from gpufleet.ops.verify.results import Clock, Failure, Skip
 from gpufleet.ops.verify.ssh import Output
 from gpufleet.spec import names
 from gpufleet.spec.config.parse import parse
+from gpufleet.spec.prices import Prices, shipped
 
 H100 = {"type": "h100", "size": 1}
 SPLIT = H100 | {"mig": {"gpus": 2}}
@@ -282,4 +283,12 @@ def test_a_grant_alone_is_cleaned_up():
 @pytest.mark.parametrize(("idle", "warned"), [(0, True), (30, False)])
 def test_the_estimate_says_if_each_reservation_may_start_a_node(idle, warned):
     region = fleet({"a": H100 | {"size": {"max": 2}}}, settings={"limits": {"idleNodeMinutes": idle}}, scale_up=True)
-    assert any("each reservation may start another" in line for line in targets.cost([region])) is warned
+    assert any("each reservation may start another" in line for line in targets.cost([region], shipped())) is warned
+
+
+def test_the_estimate_takes_the_dearest_of_a_list_from_the_given_prices():
+    pool = {"type": "l4", "size": {"max": 2}, "instanceType": ["g6.4xlarge", "g6.8xlarge"]}
+    region = fleet({"a": pool}, scale_up=True)
+    assert targets.cost([region], shipped())[0].endswith("run gpufleet prices refresh.")
+    refreshed = Prices(shipped().date, {"us-east-2": {"g6.4xlarge": 1, "g6.8xlarge": 2}})
+    assert "may start 1 g6.8xlarge at $2.00 an hour" in targets.cost([region], refreshed)[0]
