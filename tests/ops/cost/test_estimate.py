@@ -33,8 +33,8 @@ def test_the_dev_example_costs_the_sum_of_its_parts_as_the_readme_says(dev, root
     gpu_node, system_node, eks, nat, balancer, address = 4.694, 0.2352, 0.10, 0.048, 0.0252, 0.005
     hourly = gpu_node + 2 * system_node + eks + nat + balancer + 3 * address
     monthly = hourly * 730 + (200 + 2 * 50 + 50) * 0.096  # The disks of the nodes, and of Prometheus.
-    # Six alarms, and one that adds the errors of four functions and of the passes.
-    monthly += (6 + 5) * 0.10
+    # Seven alarms, and one that adds the errors of four functions and of the passes.
+    monthly += (7 + 5) * 0.10
     assert cost.at_rest == cost.at_full
     assert cost.at_rest.to_json() == {"usd": round(monthly, 2), "unknown": False, "prepaid": False, "ceiling": False}
     assert f"${monthly / 730:.2f} an hour" in (root / "README.md").read_text()
