@@ -12,6 +12,8 @@ from .capacity import Capacity, NodeCapacity
 from .snapshot import Snapshot
 
 _PREPAID = (Market.RESERVATION, Market.CAPACITY_BLOCK)
+# An elastic node's other work may be cancelled early, so this is what sparing a paid-for GPU can add to its life.
+_MAX_FREE_RIDE = 4 * HOUR
 
 Ranking = Callable[[NodeCapacity], tuple[float, ...]]
 
@@ -40,10 +42,11 @@ class NodeCosts:
     def ranking(self, hosts: list[NodeCapacity], units: int, end: float) -> Ranking:
         """Returns a key that sorts the nodes which have room for some work, best first.
 
-        Paid-for nodes go first, except for their very last GPU. Work that an elastic node would outlast anyway leaves
-        that one to a later request, which might otherwise keep an elastic node for another day.
+        Paid-for nodes go first, except for their very last GPU. Short work that an elastic node would outlast anyway
+        leaves that one to a later request, which might otherwise keep an elastic node for another day.
         """
-        last_gpu = sum([host.free for host in hosts if not self.is_elastic(host)]) == 1
+        short = end <= self._snapshot.now + _MAX_FREE_RIDE
+        last_gpu = short and sum([host.free for host in hosts if not self.is_elastic(host)]) == 1
 
         def key(host: NodeCapacity) -> tuple[float, ...]:
             elastic, added, waits = self.is_elastic(host), self.added_cost(host, end), host.must_wait(units)

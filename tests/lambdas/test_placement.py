@@ -79,6 +79,22 @@ def test_only_the_last_paid_for_gpu_is_left_for_a_job_that_would_prolong_an_elas
     assert result.elastic_node_hours == pytest.approx(3.5)
 
 
+def test_jobs_that_spare_the_last_paid_for_gpu_do_not_keep_the_elastic_node_in_turn():
+    start = [(0, 4, 24), (0, 2, 24), (0, 1, 24), (0, 2, 3)]
+    result = run([BURST, RESERVED], *start, *((hour + 0.5, 1, 0.9) for hour in range(6)))
+
+    assert [node.partition("-")[0] for node in nodes(result)[4:]] == ["burst"] * 2 + ["paid"] * 4
+    assert result.elastic_node_hours == pytest.approx(3.5)
+
+
+def test_a_long_job_takes_the_last_paid_for_gpu_since_the_elastic_nodes_work_may_end_early():
+    jobs = [(4, 24, 24), (2, 24, 24), (1, 24, 24), (2, 24, 2)]
+    requests = [Request(0, "ann", REGION, "h100", *job) for job in jobs] + [Request(HOUR, "bob", REGION, "h100", 1, 20)]
+    result = replay([settings_for(BURST, RESERVED)], requests, Options(1_800_000_000))
+
+    assert result.elastic_node_hours == pytest.approx(2.5)
+
+
 def test_warm_pods_leave_an_elastic_node_as_soon_as_a_paid_for_one_has_room(region):
     world = region(BURST, RESERVED, warm={"h100": 2})
     holder = world.reserve(gpu_count=8)
