@@ -15,7 +15,7 @@ from .snapshot import Snapshot, complete
 from .timeouts import POD_SCHEDULING_TIMEOUT
 
 ERROR_TTL = 10
-_QUEUE_TIMEOUT = 48 * HOUR
+QUEUE_TIMEOUT = 48 * HOUR
 _PREPARING_TIMEOUT = HOUR
 _INCOMPLETE_GROUP_TIMEOUT = 10 * MINUTE
 _ABANDONED_CLAIM_TIMEOUT = CLAIM_TIMEOUT_SECONDS + 2
@@ -45,8 +45,8 @@ class End(NamedTuple):
 
 def end_reason(row: Reservation, snapshot: Snapshot) -> End | None:
     if row.status in WAITING:
-        message = f"Waited {_QUEUE_TIMEOUT // HOUR} hours in the queue without starting."
-        return End(Status.CANCELLED, message) if snapshot.now - row.created_at > _QUEUE_TIMEOUT else None
+        message = f"Waited {QUEUE_TIMEOUT // HOUR} hours in the queue without starting."
+        return End(Status.CANCELLED, message) if snapshot.now - row.created_at > QUEUE_TIMEOUT else None
     pod = snapshot.pod_of(row)
     if row.status is Status.PREPARING:
         reason = _failed_start(row, pod, snapshot.now)

@@ -6,7 +6,7 @@ from ...spec.settings import PoolSettings
 from ..reservations.record import Reservation
 from ..reservations.request import units_of
 from ..times import MINUTE
-from .supply import Supply
+from .supply import Supply, shape_of
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,12 @@ def pack(supply: Supply, rows: list[Reservation]) -> list[NewNode]:
     """Takes requests oldest first, as admission will. It would not keep to a tighter packing in another order."""
     if not rows or not supply.can_grow():
         return []
-    pools = {row.reservation_id: {p.name: p for p in supply.growable(row) if supply.headroom(p)} for row in rows}
+    known: dict[object, dict[str, PoolSettings]] = {}
+    pools = {}
+    for row in rows:
+        if (key := (shape_of(row), row.duration_hours)) not in known:
+            known[key] = {pool.name: pool for pool in supply.growable(row) if supply.headroom(pool)}
+        pools[row.reservation_id] = known[key]
     if not (rows := [row for row in rows if pools[row.reservation_id]]):
         return []
     packer = _Packer(supply, pools)
@@ -54,6 +59,8 @@ class _Packer:
         headroom = {name: self._supply.headroom(pool) for name, pool in self._all.items()}
         left, nodes = {row.reservation_id: row for row in rows}, []
         for row in rows:
+            if not any(headroom.values()):
+                break
             pools = [pool for name, pool in self._pools[row.reservation_id].items() if headroom[name]]
             if row.reservation_id in left and pools:
                 node = min((self._fill(pool, left) for pool in pools), key=self._merit)

@@ -10,7 +10,7 @@ from ...spec.prices import Prices, shipped
 from ...spec.settings import Settings
 from . import bill, bound, timeline
 from .cloud import NEVER
-from .inputs import Options, Request, SimulationError
+from .inputs import Options, Progress, Request, SimulationError
 from .region import Region
 from .results import Result
 
@@ -32,11 +32,17 @@ def settings_of(config: FleetConfig, prices: Prices) -> list[Settings]:
     ]
 
 
-def replay(stack: Sequence[Settings], requests: Sequence[Request], options: Options, skip: bool = True) -> Result:
+def replay(
+    stack: Sequence[Settings],
+    requests: Sequence[Request],
+    options: Options,
+    skip: bool = True,
+    progress: Progress | None = None,
+) -> Result:
     """The first region is the primary. Without `skip`, every step of every pass runs, which only takes longer."""
     _check(options, stack)
     regions = {settings.region: Region(settings, options, skip) for settings in stack}
-    end = _run(regions, requests, options.start)
+    end = _run(regions, requests, options.start, progress)
 
     by_number = {number: outcome for region in regions.values() for number, outcome in region.outcomes.items()}
     outcomes = [by_number[number] for number in range(len(requests))]
@@ -53,7 +59,7 @@ def replay(stack: Sequence[Settings], requests: Sequence[Request], options: Opti
     return Result(outcomes, bills, samples, sum(hours for hours, _ in bounds), sum(usd for _, usd in bounds))
 
 
-def _run(regions: Mapping[str, Region], requests: Sequence[Request], start: float) -> float:
+def _run(regions: Mapping[str, Region], requests: Sequence[Request], start: float, progress: Progress | None) -> float:
     """Advances every region on one clock, and returns the time at which nothing is left to do."""
     primary = next(iter(regions))
     coming = deque(sorted(enumerate(requests), key=lambda numbered: numbered[1].time))
@@ -67,6 +73,8 @@ def _run(regions: Mapping[str, Region], requests: Sequence[Request], start: floa
         now = min(start + coming[0][1].time if coming else NEVER, *due.values())
         if now >= deadline:
             return deadline
+        if progress:
+            progress(now - start, sum(region.waiting for region in regions.values()))
         arrivals = defaultdict(list)
         while coming and start + coming[0][1].time <= now:
             home = coming[0][1].region

@@ -1,6 +1,6 @@
 """What a simulation is given: the requests, and how the outside world behaves."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 
@@ -41,5 +41,9 @@ class Options:
     seed: int = 0
 
 
+Progress = Callable[[float, int], None]
+"""Is told, at each step, the seconds simulated so far and the requests that wait. It may raise to end the run."""
+
+
 class SimulationError(Exception):
-    """The options do not fit the stack. The message is for the user."""
+    """The simulation cannot be made. The message is for the user."""

@@ -15,7 +15,7 @@ from ...lambdas.reservations import extension
 from ...lambdas.reservations.record import Reservation, Status
 from ...lambdas.reservations.request import Rejected, gpus_of
 from ...lambdas.scheduling import launch_history, lifecycle, spare, warm
-from ...lambdas.scheduling.admission import Placement, Plan, admit
+from ...lambdas.scheduling.admission import STARVATION_THRESHOLD, Placement, Plan, admit
 from ...lambdas.scheduling.capacity import Capacity, capacity, keep_holds
 from ...lambdas.scheduling.scaling import plan_scaling
 from ...lambdas.scheduling.snapshot import PersistedState, Snapshot, block_of
@@ -60,6 +60,8 @@ class Region:
         self._machines: dict[str, Machine] = {}
         self._woken = False
         self._scaling_due = self._warm_due = self.now
+        self._stalled_until = self.now
+        """Until then, or the next event, scheduled passes would only leave the queue as it is."""
         self._spare: dict[str, int] = {}
         self._follow_clock()
         self._warm_up()
@@ -67,13 +69,19 @@ class Region:
     def next_time(self) -> float:
         """When something may next happen, if no request arrives."""
         due = min(self._scaling_due, self._warm_due)
-        if self._waiting or self._ending or not self._skip:
+        if self._ending or not self._skip:
             due = self.now
+        elif self._waiting:
+            due = self._stalled_until
         tick = max(self._tick_from(due), self._tick_from(self.now + 0.001)) if due < NEVER else NEVER
         return min(tick, self._events[0][0]) if self._events else tick
 
     def has_work(self) -> bool:
         return bool(self._jobs)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
 
     def has_surplus(self) -> bool:
         """Whether a pool has more instances than it keeps with no demand."""
@@ -81,6 +89,8 @@ class Region:
         return any(len(running[pool.name]) > self._resting_size(pool) for pool in self.settings.pools)
 
     def advance(self, now: float, arrivals: Iterable[tuple[int, Request]] = ()) -> None:
+        if self.cloud.failures and (skipped := self._tick_from(now) - MINUTE) > self.now:
+            self.cloud.converge(skipped, self._machines)  # Auto Scaling went on trying.
         self.now = now
         self._run_events()
         for number, request in arrivals:
@@ -118,7 +128,8 @@ class Region:
             snapshot = Snapshot(self.settings, moment, {}, {}, {})
             return {pool.name: spare.wanted(snapshot, pool) for pool in self.settings.pools if pool.spare}
 
-        self._spare, self._scaling_due = wanted(self.now), self.now
+        self._spare = wanted(self.now)
+        self._scaling_due = self._stalled_until = self.now
         if self._spare:
             minute = int(self.now // MINUTE) * MINUTE
             minutes = range(minute + MINUTE, minute + DAY, MINUTE)
@@ -186,7 +197,7 @@ class Region:
         """Makes the next pass look at a node and its jobs."""
         self._ending.update(dict.fromkeys(self._jobs[each] for each in self._cluster.owners_on(machine.name)))
         self._cluster.stale.add(machine.name)
-        self._scaling_due = self._warm_due = self.now
+        self._scaling_due = self._warm_due = self._stalled_until = self.now
 
     def _follow_cloud(self, protected: Iterable[str]) -> None:
         """Lets Auto Scaling act, then removes the nodes of ended instances and schedules the life of new ones."""
@@ -217,7 +228,7 @@ class Region:
         return self._cluster.capacity(snapshot) if self._skip else capacity(snapshot)
 
     def _pass(self) -> None:
-        snapshot = self._snapshot()
+        snapshot, self._stalled_until = self._snapshot(), self.now
         self._end_reservations(snapshot)
         if self._skip and not self._waiting and self.now < min(self._scaling_due, self._warm_due):
             return
@@ -226,13 +237,34 @@ class Region:
         plan = admit(snapshot, remaining, estimate=not self._skip or any(len(job.rows) > 1 for job in self._waiting))
         for placements in plan.starts:
             self._run(placements)
+        changed = bool(plan.starts)
         if plan.waits or plan.refusals or self.now >= self._scaling_due or not self._skip:
-            self._scale(snapshot, remaining, plan)
-        self._maintain_warm_pool(snapshot, remaining)
+            changed |= self._scale(snapshot, remaining, plan)
+        changed |= self._maintain_warm_pool(snapshot, remaining)
+        if self._waiting and not changed:
+            self._stalled_until = self._end_of_stall()
         if plan.waits:
             self._cluster.stale.update(
                 host.node.name for hosts in remaining.values() for host in hosts if host.held_for
             )
+
+    def _end_of_stall(self) -> float:
+        """The earliest that time alone could change anything, after a pass that has left requests waiting.
+
+        Their age only adds holds, which start nothing, though they move warm pods.
+        """
+        state = self._state
+        if state.gathering or state.failed_starts or state.partial_groups:
+            return self.now
+        if any(self.now < end < _FAR_OFF for end in self._blocks.values()):
+            return self.now
+        if self.cloud.failures and any(len(job.rows) > 1 for job in self._waiting):
+            return self.now  # A starving group stops a pool from trying for others.
+        ages = (
+            (lifecycle.QUEUE_TIMEOUT, STARVATION_THRESHOLD) if self.settings.warm_pool else (lifecycle.QUEUE_TIMEOUT,)
+        )
+        times = (job.rows[0].created_at + age for job in self._waiting for age in ages)
+        return min([*(time for time in times if time >= self.now), *map(self._next_change, self.settings.pools)])
 
     def _end_reservations(self, snapshot: Snapshot) -> None:
         for job in [*self._waiting, *self._ending] if self._skip else dict.fromkeys(self._jobs.values()):
@@ -278,15 +310,16 @@ class Region:
         if request.extra_hours:
             self._at(expiry - _EXTENSION_LEAD, self._extend, job)
 
-    def _scale(self, snapshot: Snapshot, remaining: Capacity, plan: Plan) -> None:
-        cloud = self.cloud
+    def _scale(self, snapshot: Snapshot, remaining: Capacity, plan: Plan) -> bool:
+        """Returns whether any request, pool or instance changed."""
+        cloud, before = self.cloud, self._machines
         snapshot.groups = cloud.groups()
         for pool, failure in cloud.failures:
             launch_history.record_failure(snapshot, pool, failure)
         cloud.failures.clear()
         scaling = plan_scaling(snapshot, remaining, plan.waits)
         growth = scaling.growth
-        for group, reason in plan.refusals + growth.refusals:
+        for group, reason in (refusals := plan.refusals + growth.refusals):
             self._end(self._jobs[group[0].reservation_id], Fate.REFUSED, reason)
 
         cloud.desired |= growth.sizes
@@ -295,15 +328,18 @@ class Region:
         for key, replaced in scaling.removals.items():
             cloud.desired[self._machines[key].pool.name] -= not replaced
             cloud.terminate(self._machines[key], self.now)
-        changing = plan.waits or growth.sizes or growth.launches or scaling.removals or cloud.failures
+        resized = growth.sizes or growth.launches or scaling.removals
+        short = any(len(cloud.running[name]) < size for name, size in cloud.desired.items())
+        changing = plan.waits or resized or short
         self._scaling_due = self.now if changing else min(map(self._next_change, self.settings.pools), default=NEVER)
         self._follow_cloud(scaling.busy)
+        return bool(refusals or resized) or self._machines.keys() != before.keys()
 
     def _next_change(self, pool: PoolSettings) -> float:
-        """The earliest that the plan for a pool could change, while nothing waits and no node empties or fills."""
+        """The earliest that the plan for a pool could change, if the queue does not and no node empties or fills."""
         running = self.cloud.running[pool.name]
         starting = any(each.name not in self._cluster.nodes for each in running)
-        if starting or len(running) != self.cloud.desired[pool.name]:
+        if starting or len(running) > self.cloud.desired[pool.name]:
             return self.now
         if block_of(pool):
             return (self._snapshot().usable_until(pool) or NEVER) if running else NEVER
@@ -317,10 +353,11 @@ class Region:
     def _resting_size(self, pool: PoolSettings) -> int:
         return pool.max_size if block_of(pool) else max(pool.min_size, self._spare.get(pool.name, 0))
 
-    def _maintain_warm_pool(self, snapshot: Snapshot, remaining: Capacity) -> None:
+    def _maintain_warm_pool(self, snapshot: Snapshot, remaining: Capacity) -> bool:
+        """Returns whether any pod changed."""
         self._warm_due = NEVER
         if not self.settings.warm_pool:
-            return
+            return False
         current = keep_holds(self._capacity(snapshot), remaining)
         # No image or setting changes during a simulation, so its pods need no revision.
         removed = warm.removals(snapshot, current, lambda *_: None)
@@ -330,6 +367,7 @@ class Region:
         added = [self._cluster.create(host, name) for name, host in warm.additions(snapshot, current)]
         if removed or added or self._waiting:
             self._warm_due = self.now
+        return bool(removed or added)
 
     # The table
 

@@ -162,6 +162,18 @@ def test_an_empty_trace_costs_nothing():
     assert (result.waits.started, result.seconds, result.elastic_usd) == (0, 0, 0)
 
 
+@pytest.mark.parametrize("warm", [{}, {"h100": 2}])
+def test_a_standing_queue_needs_no_pass_each_minute(warm):
+    stack_settings, steps = settings_of(stack(warm=warm, reserved=RESERVED, burst=BURST), shipped()), []
+    requests = [ask(0, 4, 1.5), ask(1, 8, 0.1), ask(50, 1, 0.1)]
+    case = stack_settings, requests, Options(MONDAY, sold_out={"burst": 0})
+    result = replay(*case, progress=lambda _seconds, waiting: steps.append(waiting))
+
+    assert (waits(result), max(steps)) == ([0, 89, 0], 1)
+    assert len(steps) < 20
+    assert result == replay(*case, skip=False)
+
+
 def random_case(chance):
     window = {"nodes": 1, "hours": "00:50-01:40"}
     offered = {
