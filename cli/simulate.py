@@ -5,14 +5,16 @@ import json
 import math
 import re
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..ops.report.text import plain
-from ..ops.simulate.inputs import Options, SimulationError
+from ..lambdas.times import DAY
+from ..ops.report.text import count, plain
+from ..ops.simulate.inputs import Options, Progress, SimulationError
 from ..spec.config.errors import show
 from ..spec.config.load import read_stack_file
 from ..spec.config.values import moment
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from ..ops.simulate.replay import Replay
 
 _MAX_USERS = 15
+_PROGRESS_SECONDS = 10
 _WHAT_IF = "What if"
 
 
@@ -83,7 +86,7 @@ def simulate(
         from ..ops.simulate import replay, summary
 
         options = Options(requests.start, boot_minutes, limits, never_join, spot_interruptions, seed)
-        result = replay.replay(file, config, requests, options, against)
+        result = replay.replay(file, config, requests, options, against, _progress(requests.requests[-1].time))
     except (reader.TraceError, SimulationError) as error:
         report.refuse(str(error))
     if as_json:
@@ -95,6 +98,21 @@ def simulate(
         sys.stdout.buffer.write(render(result).encode())
     else:
         _show(result)
+
+
+def _progress(last_request: float) -> Progress:
+    """Each pass considers every waiting request, so a stack that is far too small for its trace is slow."""
+    told = time.monotonic()
+
+    def tell(seconds: float, waiting: int) -> None:
+        nonlocal told
+        if time.monotonic() - told >= _PROGRESS_SECONDS:
+            told = time.monotonic()
+            days = f"{seconds / DAY:.2f} of about {max(seconds, last_request) / DAY:.2f} days"
+            advice = " A long queue is slow: try a shorter trace or a larger stack." if waiting >= 1000 else ""
+            print(f"Simulated {days}, with {count(waiting, 'request')} waiting.{advice}", file=sys.stderr)
+
+    return tell
 
 
 def _limit(text: str) -> tuple[str, int]:

@@ -1,21 +1,24 @@
 """Adds to a report what the change does to waits, if the repository has a trace for the stack."""
 
+import time
 from dataclasses import replace
 
 from ...spec.config.errors import ConfigError
 from ...spec.config.load import load_stack_file
 from ...stacks.files import StackFile
 from ..simulate import summary
-from ..simulate.inputs import Options, SimulationError
+from ..simulate.inputs import Options, Progress, SimulationError
 from ..simulate.replay import Replay, replay
 from ..simulate.summary import duration
 from ..trace import reader
 from .changes import NotComparable
 from .report import Report, Waits
-from .text import quoted
+from .text import count, quoted
 
 MAX_REQUESTS = 5000
 """Keeps a pull request from waiting on a long trace."""
+MAX_SECONDS = 180
+"""Keeps it from waiting on a long queue, which every pass considers."""
 
 _FIGURES = ("unserved", "mean", "p90", "max", "elastic", "total")
 
@@ -26,7 +29,7 @@ def with_waits(report: Report, file: StackFile, ref: str) -> Report:
         return report
     try:
         trace, notes = _latest(reader.read(file.trace))
-        found = replay(file, load_stack_file(file.path), trace, Options(trace.start), ref)
+        found = replay(file, load_stack_file(file.path), trace, Options(trace.start), ref, _time_limit())
     except (reader.TraceError, SimulationError, ConfigError, NotComparable) as error:
         note = f"Waits were not simulated. {quoted(error, 600)}"
         return replace(report, headline=f"{report.headline}; waits unknown", notes=[note, *report.notes])
@@ -35,6 +38,17 @@ def with_waits(report: Report, file: StackFile, ref: str) -> Report:
     waits = Waits(("On the trace", *table.headings[1:]), table.rows, lines, summary.basis(found))
     notes = list(dict.fromkeys([*report.notes, *notes, *summary.notes(found)]))
     return replace(report, headline="; ".join([report.headline, *_headline(found)]), waits=waits, notes=notes)
+
+
+def _time_limit() -> Progress:
+    deadline = time.monotonic() + MAX_SECONDS
+
+    def check(_seconds: float, waiting: int) -> None:
+        if time.monotonic() >= deadline:
+            problem = f"It was stopped after {MAX_SECONDS} seconds, with {count(waiting, 'request')} waiting."
+            raise SimulationError(f"{problem} gpufleet simulate --against has no time limit.")
+
+    return check
 
 
 def _latest(trace: reader.Trace) -> tuple[reader.Trace, list[str]]:
@@ -48,7 +62,9 @@ def _latest(trace: reader.Trace) -> tuple[reader.Trace, list[str]]:
 
 
 def _headline(found: Replay) -> list[str]:
-    """Requests that no longer start come first, since losing them shortens the mean wait."""
+    """Losing requests shortens the mean wait, so it is then left out."""
+    if found.lost:
+        return [f"{count(found.lost, 'request')} would no longer start"]
     figures = summary.figures(found)
     unserved, mean = figures["unserved"], figures["mean"]
     parts = [f"requests that never start go from {' to '.join(unserved.texts)}"] if unserved.change else []

@@ -12,7 +12,7 @@ from ..report.changes import NotComparable
 from ..report.revision import checked_out
 from ..trace.reader import Trace
 from . import engine
-from .inputs import Options
+from .inputs import Options, Progress
 from .results import Result
 
 
@@ -33,11 +33,19 @@ class Replay:
         return [self.before, self.result] if self.before else [self.result]
 
     @property
+    def lost(self) -> int:
+        """How many requests started before and do not now."""
+        pairs = zip(self.results[0].outcomes, self.result.outcomes, strict=True)
+        return sum(old.started is not None and new.started is None for old, new in pairs)
+
+    @property
     def seconds(self) -> float:
         return max(each.seconds for each in self.results)
 
 
-def replay(file: StackFile, config: FleetConfig, trace: Trace, options: Options, ref: str | None = None) -> Replay:
+def replay(
+    file: StackFile, config: FleetConfig, trace: Trace, options: Options, ref: str | None, progress: Progress
+) -> Replay:
     """Both versions are scheduled by the installed code, and priced by today's table."""
     prices = price_table.load(file.path.parent)
     new, old, label, notes = engine.settings_of(config, prices), None, "", []
@@ -54,7 +62,7 @@ def replay(file: StackFile, config: FleetConfig, trace: Trace, options: Options,
         """A pool or zone that only the other version has may be sold out too."""
         absent = engine.can_sell_out(other) - engine.can_sell_out(stack)
         sold_out = {name: limit for name, limit in options.sold_out.items() if name not in absent}
-        return engine.replay(stack, trace.requests, replace(options, sold_out=sold_out))
+        return engine.replay(stack, trace.requests, replace(options, sold_out=sold_out), progress=progress)
 
     result = run(new, old or [])
     before = None if old is None else result if old == new else run(old, new)

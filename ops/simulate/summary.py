@@ -1,5 +1,6 @@
 """A replay's figures as tables and sentences, for the terminal, the page and a pull request's report."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -41,7 +42,7 @@ class Table:
 class Figure:
     label: str
     values: Sequence[float]
-    """One for each version, the old one first. They are rounded as they are shown."""
+    """One for each version, the old one first. They are rounded as they are shown. A wait is NaN if nothing started."""
     form: Callable[[float], str]
     unknown: Sequence[bool] = (False, False)
     """For each version, whether unpriced hours are missing from it."""
@@ -54,10 +55,12 @@ class Figure:
     @property
     def change(self) -> str:
         more = self.values[-1] - self.values[0]
-        return f"{'+' if more > 0 else '-'}{self.form(abs(more))}".replace("%", " points") if more else ""
+        return f"{'+' if more > 0 else '-'}{self.form(abs(more))}".replace("%", " points") if abs(more) > 0 else ""
 
 
 def duration(minutes: float) -> str:
+    if math.isnan(minutes):
+        return "-"
     return f"{minutes:.1f} min" if minutes < 180 else f"{minutes / 60:,.1f} h"
 
 
@@ -74,14 +77,17 @@ def figures(replay: Replay) -> dict[str, Figure]:
         unknown = [any(hours(pool) and not pool.priced for pool in each.pools) for each in replay.results]
         return replace(figure(label, of, "${:,.0f}".format), unknown=unknown)
 
-    whole, tenths, minutes = "{:,.0f}".format, ("{:,.1f}".format, 1), (duration, 1)
+    def wait(label: str, of: Callable[[Waits], float]) -> Figure:
+        return figure(label, lambda r: of(r.waits) if r.waits.started else math.nan, duration, 1)
+
+    whole, tenths = "{:,.0f}".format, ("{:,.1f}".format, 1)
     return {
         "started": figure("Requests that started", lambda r: r.waits.started, whole),
         "unserved": figure("Requests that did not start", lambda r: len(r.outcomes) - r.waits.started, whole),
-        "mean": figure("Mean wait", lambda r: r.waits.mean, *minutes),
-        "median": figure("Median wait", lambda r: r.waits.median, *minutes),
-        "p90": figure("90th percentile wait", lambda r: r.waits.p90, *minutes),
-        "max": figure("Longest wait", lambda r: r.waits.max, *minutes),
+        "mean": wait("Mean wait", lambda waits: waits.mean),
+        "median": wait("Median wait", lambda waits: waits.median),
+        "p90": wait("90th percentile wait", lambda waits: waits.p90),
+        "max": wait("Longest wait", lambda waits: waits.max),
         "gpu_hours": figure("GPU-hours used", lambda r: r.gpu_hours, whole),
         "use": figure("Share of running GPUs in use", lambda r: 100 * _use(r), "{:.0f}%".format),
         "node_hours": figure("Elastic node-hours", lambda r: r.elastic_node_hours, *tenths),
@@ -183,7 +189,19 @@ def _problems(replay: Replay, result: Result) -> list[tuple[tuple[Fate, str], li
 def notes(replay: Replay) -> list[str]:
     moved = sorted(replay.result.redirected.items())
     lines = [f"The stack has no {old}, so its {count(n, 'request')} went to {new}." for (old, new), n in moved]
-    return [*lines, *replay.notes]
+    return [*_unlike_waits(replay), *lines, *replay.notes]
+
+
+def _unlike_waits(replay: Replay) -> list[str]:
+    """Warns if the versions' waits are of different requests, since starving the slowest makes them look better."""
+    pairs = list(zip(replay.results[0].outcomes, replay.result.outcomes, strict=True))
+    both = [pair for pair in pairs if all(each.started is not None for each in pair)]
+    lost, gained = replay.lost, replay.result.waits.started - len(both)
+    if not (lost or gained):
+        return []
+    text = f"The waits are of different requests: {lost:,} started only before, and {gained:,} only after."
+    means = (duration(Waits.of(outcomes).mean) for outcomes in zip(*both, strict=True))
+    return [text + f" For the {len(both):,} that start in both, the mean is {before_and_after(means)}." * bool(both)]
 
 
 def basis(replay: Replay) -> str:

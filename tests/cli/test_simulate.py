@@ -1,13 +1,16 @@
 """`gpufleet simulate`, and the waits in a pull request's report."""
 
 import json
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
+from gpufleet.cli import simulate
 from gpufleet.cli.main import app
 from gpufleet.ops.report import waits
 from gpufleet.spec.prices import shipped
@@ -142,9 +145,46 @@ def test_a_pull_requests_comment_says_what_the_change_does_to_waits(project, mon
     assert "| Requests that did not start | 1 | 1 |  |" in text
     assert re.search(r"- 8 x h100: the mean wait goes from 60.\d min to 2.5 min", text)
     (project / "Pulumi.team.yaml").write_text(STACK % "t4: {type: t4, size: 1}")
-    assert "requests that never start go from 1 to 2; the mean wait" in comment()
+    assert re.search(r"^### .*; 2 requests would no longer start$", comment(), re.MULTILINE)
     monkeypatch.setattr(waits, "MAX_REQUESTS", 2)
     assert "Only the last 2 of the trace's 3 requests were replayed." in comment()
+
+
+def test_starving_the_slowest_request_does_not_pass_for_shorter_waits(project):
+    (project / "team.trace.csv").write_text(TRACE.replace("h100,8,1,", "h100,8,8,"))
+    with_t4 = f"{ONE_NODE}\n        t4: {{type: t4, size: 1}}"
+    (project / "Pulumi.team.yaml").write_text(STACK % with_t4 + "  gpufleet:limits: {maxHours: 4}\n")
+    text = comment()
+    assert "| Requests that did not start | 1 | 1 |  |" in text
+    assert re.search(r"^### .*; 1 request would no longer start$", text, re.MULTILINE)
+    assert "1 started only before, and 1 only after. For the 1 that start in both, the mean is 0.0 min." in text
+
+    (project / "Pulumi.team.yaml").write_text(STACK % "l4: {type: l4, size: 1}")
+    assert "| Mean wait | 60.0 min | - |  |" in comment()
+    assert "nan" not in gpufleet("simulate", "team", "--against", "HEAD", "--html").stdout
+
+
+def test_a_slow_run_shows_its_progress_and_a_report_gives_up_on_it(project, monkeypatch):
+    monkeypatch.setattr(simulate, "_PROGRESS_SECONDS", 0)
+    done = gpufleet("simulate", "team", "--json")
+    assert json.loads(done.stdout)["started"] == 2
+    assert "Simulated 0.05 of about 0.05 days, with 1 request waiting.\n" in done.stderr
+
+    monkeypatch.setattr(waits, "MAX_SECONDS", 0)
+    text = comment()
+    assert "; waits unknown" in text and "It was stopped after 0 seconds" in text
+
+
+@pytest.mark.tools
+def test_the_preview_script_compares_waits_with_its_base(project, root):
+    pulumi = project / "bin/pulumi"
+    pulumi.parent.mkdir()
+    pulumi.write_text('#!/bin/sh\nprintf %s "$PREVIEW"\n')
+    pulumi.chmod(0o755)
+    path = os.pathsep.join(map(str, (pulumi.parent, Path(sys.executable).parent, os.environ["PATH"])))
+    job = {"PATH": path, "STACK": "team", "BASE": "HEAD", "GITHUB_STEP_SUMMARY": "summary.md", "PREVIEW": PREVIEW}
+    subprocess.run(["bash", root / ".github/scripts/preview.sh"], env=os.environ | job, check=True)
+    assert "; the mean wait goes from 60.0 min to 2.5 min" in (project / "report.md").read_text()
 
 
 def test_a_bad_or_missing_trace_leaves_the_rest_of_the_comment(project):
