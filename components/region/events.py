@@ -23,7 +23,10 @@ def add_event_rule(
 ) -> None:
     """Creates a rule that invokes `function`. `key` is unique per function; `when` is the schedule or pattern."""
     name = f"{name}-{key}"
-    rule = aws.cloudwatch.EventRule(name, name=f"{function_name}-{key}", **when, opts=parent.child())
+    # The function comes first, or its old code would get, and could misread, the events that a new pattern adds.
+    rule = aws.cloudwatch.EventRule(
+        name, name=f"{function_name}-{key}", **when, opts=parent.child(depends_on=[function])
+    )
     allowed = aws.lambda_.Permission(
         name,
         statement_id=key,

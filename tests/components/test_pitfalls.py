@@ -528,6 +528,14 @@ def test_a_chart_mirror_replaces_every_repository(small, varied):
         assert "repositoryOpts" not in release.inputs
 
 
+def test_a_rule_gains_an_event_only_once_its_function_has_the_code_for_it(small):
+    """An earlier release's reconciler takes a rebalance recommendation for an interruption, and ends the work."""
+    rule = small.one(":EventRule", "-spot")
+
+    assert "Rebalance" in rule.inputs["eventPattern"]
+    assert small.one(":Function", "reconciler") in small.needs(rule)
+
+
 def test_the_schedule_warms_the_version_that_the_url_serves_and_only_where_there_are_warm_pods(prod):
     (target,) = [each for each in prod.all(":EventTarget") if each.inputs["targetId"] == "warm"]
     url = prod.one(":FunctionUrl", "reservation-processor", target.region)
