@@ -61,7 +61,7 @@ class Alarms:
             _WARM: any(layout.config.warm_pool.values()),
             _SHORT: any(pool.min_size or pool.config.capacity for pool in layout.pools),
             **dict.fromkeys((_LAUNCH, _START, _EMPTY), elastic),
-            _FAULT: bool(layout.pools),
+            _FAULT: any(pool.instance.gpu for pool in layout.pools),
             _ENDING: any(pool.config.capacity for pool in layout.pools),
             _STALE: config.monitoring.prometheus and has_prebuild(config, layout),
             _BLIND: config.monitoring.prometheus,

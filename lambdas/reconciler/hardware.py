@@ -38,3 +38,4 @@ def _read_statuses(run: ReconcilePass, instances: Collection[str]) -> None:
     """Replaces what was known, so a moved or withdrawn event is followed. If EC2 does not answer, that stands."""
     found, state = read_statuses(run.context.aws["ec2"], instances, run.snapshot.now), run.snapshot.persisted
     state.scheduled_events, state.failed_checks = found.events, found.failed_checks
+    state.failed_reads = {each: state.failed_reads.get(each, 0) + 1 for each in found.failed_checks}

@@ -12,6 +12,8 @@ from .timeouts import NODE_START_TIMEOUT
 
 # A kubelet goes on counting a stopped device plugin's GPUs, as unhealthy, for five minutes.
 _MISSING_GPU_TIMEOUT = 10 * MINUTE
+# A status check can fail during a boot, or for a moment, and the machine that is given up may be the last one there is.
+_FAILED_READS = 5
 
 
 def missing_gpus(node: Node, settings: Settings) -> str:
@@ -50,7 +52,10 @@ def instances_to_remove(snapshot: Snapshot, busy: Collection[str], removing: Col
     """
     found: dict[str, bool] = {}
     events = snapshot.persisted.scheduled_events
-    idle = (node for node in snapshot.nodes.values() if node.instance_id not in busy)
+    undecided = {each for each, reads in snapshot.persisted.failed_reads.items() if reads < _FAILED_READS}
+    idle = (
+        node for node in snapshot.nodes.values() if node.instance_id not in busy and node.instance_id not in undecided
+    )
     faulty = [node for node in idle if node.fault or node.instance_id in events or snapshot.at_risk(node)]
     for node in sorted(faulty, key=lambda node: (not node.retiring_since, node.name)):
         group = snapshot.groups.get(node.pool)

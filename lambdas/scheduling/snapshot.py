@@ -59,6 +59,8 @@ class PersistedState:
     """By instance id: the earliest start and the code of EC2's next event."""
     failed_checks: dict[str, str] = field(default_factory=dict)
     """By instance id: the EC2 status check that it fails."""
+    failed_reads: dict[str, int] = field(default_factory=dict)
+    """By instance id: in how many reads in a row it has failed a check."""
     statuses_read_at: float = 0
     gpus_missing_since: dict[str, float] = field(default_factory=dict)
     shortages: dict[str, tuple[float, str]] = field(default_factory=dict)

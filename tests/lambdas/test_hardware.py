@@ -165,6 +165,24 @@ def test_a_failed_status_check_closes_a_node_until_it_passes_again(region):
     assert (world.status(held, waiting), "warning" in world.row(held)) == ("active active", False)
 
 
+def test_an_empty_node_outlives_a_brief_failed_check_as_at_boot_but_not_a_lasting_one(region):
+    world = region(pool("h100", 1))
+    checks = world.instance_status.checks[world.machines.instance_of("h100-001")]
+
+    def reads(status, count):
+        checks["InstanceStatus"] = status
+        for _ in range(count):
+            world.time += MINUTE
+            world.tick()
+        return ended(world)
+
+    assert reads("impaired", 2) == []
+    world.down.add("ec2")
+    assert reads("ok", 4) == []
+    world.down.clear()
+    assert (reads("ok", 1), reads("impaired", 4), reads("impaired", 1)) == ([], [], ["h100-001"])
+
+
 @pytest.mark.parametrize(("age_minutes", "status", "replaced"), [(60, "queued", ["h100-001"]), (1, "active", [])])
 def test_a_rebalance_recommendation_warns_and_closes_a_node_unless_it_is_new(region, age_minutes, status, replaced):
     world = region(pool("h100", 1, market=Market.SPOT))
