@@ -249,7 +249,7 @@ class Disk:
             values["size_gb"] = int(size[1])
         malformed.update(mismatched(Disk, values))
         values = {name: value for name, value in values.items() if name not in malformed}
-        if "in_use" in item and "BOOL" not in item["in_use"]:
+        if item.get("in_use", {}).keys() - {"BOOL", "NULL"}:
             malformed.add("in_use")
         holder = values.get("holder") or item.get("reservation_id", {}).get("S") or _UNKNOWN_HOLDER
         values["holder"] = holder if item.get("in_use", {}).get("BOOL") else None

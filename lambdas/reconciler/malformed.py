@@ -6,9 +6,12 @@ from dataclasses import replace
 
 from ...spec import catalogue, names, podstate
 from ..pods.objects import Node, Pod
-from ..reservations.record import LIVE, WAITING, Reservation, Status, damage_of
+from ..reservations.record import LIVE, Reservation, Status, damage_of
+from ..times import DAY
 from .reconcile_pass import ReconcilePass
 
+# Its user cannot extend a damaged reservation, so an admin gets this long past its expiry.
+_TIME_TO_REPAIR = DAY
 _log = logging.getLogger(__name__)
 
 
@@ -20,15 +23,27 @@ def report(run: ReconcilePass, item: str, attributes: Iterable[str]) -> None:
 
 
 def add_row(run: ReconcilePass, row: Reservation) -> None:
-    """Adds a row to the snapshot. A damaged one fails if it is waiting, and is left alone if it has started."""
+    """Adds a row to the snapshot, or sets it aside if it is unfinished and damaged."""
     if row.status in LIVE:
         report(run, row.reservation_id, row.malformed)
-    if row.status not in LIVE or not row.damaged:
-        run.snapshot.rows[row.reservation_id] = row
-        return
-    failed = row.ended(Status.FAILED, f"{damage_of(row)} Reserve again.", run.snapshot.now)
-    if not (row.status in WAITING and run.attempt(f"fail {row.reservation_id}", lambda: run.save([(row, failed)]))):
-        run.unreadable[row.reservation_id] = row
+    (run.unreadable if row.status in LIVE and row.damaged else run.snapshot.rows)[row.reservation_id] = row
+
+
+def end_damaged(run: ReconcilePass) -> None:
+    """Fails the damaged rows that hold no work yet. An active one expires late, and only if its expiry can be read."""
+    now = run.snapshot.now
+
+    def end(row: Reservation) -> None:
+        if row.status is Status.ACTIVE:
+            ended = row.ended(Status.EXPIRED, f"Its time is up. {damage_of(row)}", now)
+        else:
+            ended = row.ended(Status.FAILED, f"{damage_of(row)} Reserve again.", now)
+        run.save([(row, ended)], ["expires_at"])
+        del run.unreadable[row.reservation_id]
+
+    rows = run.unreadable.values()
+    due = [row for row in rows if row.status is not Status.ACTIVE or now >= (row.expires_at or now) + _TIME_TO_REPAIR]
+    run.attempt_each(lambda row: f"end the damaged {row.reservation_id}", end, due)
 
 
 def check_cluster(run: ReconcilePass) -> None:
@@ -58,7 +73,7 @@ def _check_pod(run: ReconcilePass, pod: Pod, owner: str | None) -> list[str]:
         run.record_pod(replace(pod, reservation_id=owner))
     elif row and row.status is Status.ACTIVE and not row.pod_name:
         report(run, row.reservation_id, ["pod_name"])
-        run.unreadable[row.reservation_id] = run.snapshot.rows.pop(row.reservation_id)
+        run.unreadable[row.reservation_id] = replace(run.snapshot.rows.pop(row.reservation_id), malformed=("pod_name",))
     return malformed
 
 

@@ -46,6 +46,7 @@ def observe(context: Context, lease: Lease, deadline: float) -> ReconcilePass:
     _observe_pools(run)
     hardware.observe(run, hints)
     malformed.check_cluster(run)
+    malformed.end_damaged(run)
     return run
 
 

@@ -230,7 +230,7 @@ _TIMES = {name for name in _ATTRIBUTES if name.endswith("_at")} | {"reservation_
 _DISPLAYED = {"current_detailed_status", "warning", "extension_error", "add_user_error", "failure_reason"}
 _INFORMATIVE = _DISPLAYED | {
     *("name", "queue_position", "estimated_wait_minutes", "pod_logs", "trace_data", "cli_version", "lambda_version"),
-    *("oom_count", "last_oom_at", "oom_container", "jupyter_error", "jupyter_port"),
+    *("oom_count", "last_oom_at", "oom_container", "jupyter_error", "jupyter_port", "warm_claimed"),
 }
 
 

@@ -100,6 +100,16 @@ def test_removing_a_pool_is_refused_only_if_it_has_running_work(account):
     assert check(without="idle")[0] == ""
 
 
+@pytest.mark.parametrize(("gpu_type", "guarded"), [("Unknown", True), (7, True), ("T4", True), ("H100", False)])
+def test_a_row_without_a_node_guards_its_types_pools_or_all_if_that_is_unknown(account, gpu_type, guarded):
+    table = boto3.resource("dynamodb", REGION).Table(f"{PREFIX}-reservations")
+    table.put_item(Item=row("e", "active", gpu_type))
+    try:
+        assert ("eeeeeeee" in check(without="idle")[0]) == guarded
+    finally:
+        table.delete_item(Key={"reservation_id": "e" * 8})
+
+
 def test_shrinking_is_refused_once_it_terminates_a_node(account):
     assert check(sizes={"busy": 2})[0] == ""
     assert "us-west-1/busy: the pool is shrunk" in check(sizes={"busy": 1})[0]

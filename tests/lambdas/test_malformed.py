@@ -13,13 +13,13 @@ from gpufleet.lambdas.disks.record import Disk
 from gpufleet.lambdas.pods import objects
 from gpufleet.lambdas.reservations.record import Reservation
 from gpufleet.lambdas.scheduling.snapshot import PersistedState
-from gpufleet.lambdas.times import HOUR
+from gpufleet.lambdas.times import HOUR, iso
 from gpufleet.ops.usage.ledger import usage_of
 from gpufleet.spec import names, podstate, tables
 from gpufleet.spec.pool_operations import LEASE_KEY
 
 from .harness import homes
-from .harness.machines import NODES, PODS
+from .harness.machines import NODES, PODS, desired_of
 from .harness.world import pool
 from .test_records import DISKS, RESERVATIONS
 
@@ -131,10 +131,44 @@ def test_a_damaged_reservation_keeps_its_disk_and_can_be_cancelled_but_not_exten
     assert errors_of_a_pass(world) == []
 
 
+def test_an_unrepaired_reservation_ends_with_notice_a_day_after_its_expiry_if_that_can_be_read(region):
+    world = region(pool("h100", 1))
+    known, repaired, unknown = (world.reserve(duration_hours=1) for _ in range(3))
+    pod = world.row(known)["pod_name"]
+    corrupt(world, known, gpu_count={"S": "1"})
+    for key in (repaired, unknown):
+        corrupt(world, key, expires_at={"S": "Friday"})
+    world.time += 24 * HOUR
+    errors_of_a_pass(world)
+    assert world.status(known, repaired, unknown) == "active active active"
+
+    world.time += HOUR
+    corrupt(world, repaired, expires_at={"S": iso(world.time + HOUR)})
+    assert set(errors_of_a_pass(world)) == {f"read {known}", f"read {unknown}"}
+    assert world.status(known, repaired, unknown) == "expired active active"
+    assert "gpu_count cannot be read" in desired_of(world.owned()[pod]).ending.message
+
+
+def test_a_reservation_that_is_damaged_while_it_starts_fails_and_frees_its_gpus(region):
+    world = region(pool("h100", 1))
+    key = homes.ask(world, gpu_count=8)
+    world.tick({"ids": [key]})
+    assert world.status(key) == "preparing"
+    corrupt(world, key, duration_hours={"S": "8"})
+
+    assert (errors_of_a_pass(world), world.status(key), world.owned()) == ([f"read {key}"], "failed", {})
+
+
+def test_a_null_in_a_disks_row_is_a_missing_attribute():
+    disk = Disk.from_item(DISKS["saved"] | {name: {"NULL": True} for name in ("in_use", "attached_to_reservation")})
+
+    assert (disk.malformed, disk.holder) == ((), None)
+
+
 def test_a_reservation_whose_damage_is_only_in_what_is_shown_still_expires(region):
     world = region(pool("h100", 1))
     key = world.reserve()
-    corrupt(world, key, oom_count={"S": "1"}, warning={"N": "1"})
+    corrupt(world, key, oom_count={"S": "1"}, warning={"N": "1"}, warm_claimed={"S": "true"})
     world.time += 3 * HOUR
 
     assert (errors_of_a_pass(world), world.status(key)) == ([f"read {key}"], "expired")
