@@ -204,7 +204,9 @@ def test_removing_a_pool_touches_no_other(small, planned, settings):
     added, removed, altered = small.changes(planned(settings))
     assert lambda_code(altered)
     assert (added, altered) == (set(), {})
-    assert {name.split()[1] for name in removed} == {"fleet-us-west-2-pool-close"}
+    # It is the region's only elastic pool, so the alarms about those go with it.
+    alarms = {f"fleet-us-west-2-monitoring-{name}" for name in ("failed-launches", "failed-starts", "empty-node")}
+    assert {name.split()[1] for name in removed} == {"fleet-us-west-2-pool-close", *alarms}
 
 
 def test_a_new_ami_reaches_templates_and_rolls_no_node(small, planned, settings):
