@@ -53,6 +53,6 @@ def total(region: str, pool: PoolSettings, machines: Sequence[Machine], spans: S
         elastic_node_hours=sum(length * len(each.elastic) for length, each in hours),
         fixed_usd=sum(length * sum(each.fixed) for length, each in hours),
         elastic_usd=sum(length * sum(each.elastic) for length, each in hours),
-        priced=all(choice.usd_per_hour is not None for choice in billed),
+        unpriced=frozenset(choice.name for choice in billed if choice.usd_per_hour is None),
         launches=sum(not machine.initial for machine in machines),
     )

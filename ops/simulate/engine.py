@@ -56,7 +56,8 @@ def replay(
     machines = [machine for region in regions.values() for machine in region.cloud.history]
     samples = timeline.samples(outcomes, machines, periods, options.start, end)
     bounds = [bound.least(each.settings, each.outcomes.values(), options.start) for each in regions.values()]
-    return Result(outcomes, bills, samples, sum(hours for hours, _ in bounds), sum(usd for _, usd in bounds))
+    hours, usd, unpriced = zip(*bounds, strict=True)
+    return Result(outcomes, bills, samples, sum(hours), sum(usd), frozenset().union(*unpriced))
 
 
 def _run(regions: Mapping[str, Region], requests: Sequence[Request], start: float, progress: Progress | None) -> float:

@@ -78,8 +78,8 @@ class PoolBill:
     elastic_node_hours: float
     fixed_usd: float
     elastic_usd: float
-    priced: bool
-    """False if the price table lacks one of its instance types, whose hours then count as $0."""
+    unpriced: frozenset[str]
+    """The billed instance types that the price table lacks. Their hours are left out of the dollars."""
     launches: int
 
 
@@ -108,6 +108,8 @@ class Result:
     least_node_hours: float
     least_usd: float
     """No placement could run the same work at the same times for fewer elastic node-hours, or fewer dollars."""
+    least_unpriced: frozenset[tuple[str, str]]
+    """The regions and instance types with no price that could have run some of it. `least_usd` leaves that work out."""
 
     @property
     def seconds(self) -> float:

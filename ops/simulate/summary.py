@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from ...lambdas.times import DAY, HOUR, format_utc
 from ...spec.catalogue import resource_of
+from ...spec.prices import REFRESH_HINT
 from ..report.text import count, plain, quoted
 from .inputs import Options
 from .replay import Replay
@@ -44,16 +45,21 @@ class Figure:
     values: Sequence[float]
     """One for each version, the old one first. They are rounded as they are shown. A wait is NaN if nothing started."""
     form: Callable[[float], str]
-    unknown: Sequence[bool] = (False, False)
-    """For each version, whether unpriced hours are missing from it."""
+    unknown: Sequence[frozenset[Hashable]] = (frozenset(), frozenset())
+    """For each version, what it leaves out for want of a price."""
 
     @property
     def texts(self) -> list[str]:
         pairs = zip(self.values, self.unknown, strict=False)
-        return [self.form(value) + " + unknown" * unknown for value, unknown in pairs]
+        return [
+            self.form(value) if not unknown else f"{self.form(value)} + unknown" if value else "unknown"
+            for value, unknown in pairs
+        ]
 
     @property
     def change(self) -> str:
+        if self.unknown[0] != self.unknown[-1]:
+            return "unknown"
         more = self.values[-1] - self.values[0]
         return f"{'+' if more > 0 else '-'}{self.form(abs(more))}".replace("%", " points") if abs(more) > 0 else ""
 
@@ -73,8 +79,8 @@ def figures(replay: Replay) -> dict[str, Figure]:
     def figure(label: str, of: Callable[[Result], float], form: Callable[[float], str], digits: int = 0) -> Figure:
         return Figure(label, [round(of(each), digits) for each in replay.results], form)
 
-    def bill(label: str, of: Callable[[Result], float], hours: Callable[[PoolBill], float]) -> Figure:
-        unknown = [any(hours(pool) and not pool.priced for pool in each.pools) for each in replay.results]
+    def bill(label: str, of: Callable[[Result], float], *left_out: Callable[[Result], set[Hashable]]) -> Figure:
+        unknown = [frozenset().union(*(part(each) for part in left_out)) for each in replay.results]
         return replace(figure(label, of, "${:,.0f}".format), unknown=unknown)
 
     def wait(label: str, of: Callable[[Waits], float]) -> Figure:
@@ -92,15 +98,33 @@ def figures(replay: Replay) -> dict[str, Figure]:
         "use": figure("Share of running GPUs in use", lambda r: 100 * _use(r), "{:.0f}%".format),
         "node_hours": figure("Elastic node-hours", lambda r: r.elastic_node_hours, *tenths),
         "least_hours": figure("Least possible node-hours", lambda r: r.least_node_hours, *tenths),
-        "elastic": bill("Bill for elastic nodes", lambda r: r.elastic_usd, lambda pool: pool.elastic_node_hours),
-        "least": bill("Least possible elastic bill", lambda r: r.least_usd, lambda pool: pool.elastic_node_hours),
-        "fixed": bill("Bill for fixed nodes", lambda r: fixed_usd(replay, r), lambda pool: pool.fixed_node_hours),
+        "elastic": bill("Bill for elastic nodes", lambda r: r.elastic_usd, _unpriced_elastic),
+        "least": bill("Least possible elastic bill", lambda r: r.least_usd, _unpriced_least),
+        "fixed": bill("Bill for fixed nodes", lambda r: fixed_usd(replay, r), _unpriced_fixed),
         "total": bill(
-            "Bill for all nodes",
-            lambda r: r.elastic_usd + fixed_usd(replay, r),
-            lambda pool: pool.fixed_node_hours + pool.elastic_node_hours,
+            "Bill for all nodes", lambda r: r.elastic_usd + fixed_usd(replay, r), _unpriced_elastic, _unpriced_fixed
         ),
     }
+
+
+def _unpriced_elastic(result: Result) -> set[Hashable]:
+    pools = (pool for pool in result.pools if pool.unpriced and pool.elastic_node_hours)
+    return {(pool.region, pool.pool, pool.unpriced, "hours", round(pool.elastic_node_hours, 1)) for pool in pools}
+
+
+def _unpriced_fixed(result: Result) -> set[Hashable]:
+    """Counts nodes, not hours, since both versions are billed for the same period."""
+    nodes = ((pool, pool.fixed_node_hours * HOUR / max(result.seconds, 1)) for pool in result.pools if pool.unpriced)
+    return {(pool.region, pool.pool, pool.unpriced, "nodes", round(mean, 2)) for pool, mean in nodes if mean}
+
+
+def _unpriced_least(result: Result) -> set[Hashable]:
+    return {(*each, round(result.least_node_hours, 1)) for each in result.least_unpriced}
+
+
+def _unpriced_types(*results: Result) -> list[str]:
+    billed = {(pool.region, name) for each in results for pool in each.pools for name in pool.unpriced}
+    return [f"{name} in {region}" for region, name in sorted(billed.union(*(r.least_unpriced for r in results)))]
 
 
 def _use(result: Result) -> float:
@@ -158,7 +182,7 @@ def elastic_pools(replay: Replay) -> Table:
     def cells(pool: PoolBill | None) -> list[str]:
         if pool is None:
             return ["-"] * 3
-        usd = f"${pool.elastic_usd:,.0f}" if pool.priced else "unknown"
+        usd = "unknown" if pool.unpriced else f"${pool.elastic_usd:,.0f}"
         return [f"{pool.launches:,}", f"{pool.elastic_node_hours:,.1f}", usd]
 
     versions = [{f"{pool.region}/{pool.pool}": pool for pool in each.pools} for each in replay.results]
@@ -189,6 +213,8 @@ def _problems(replay: Replay, result: Result) -> list[tuple[tuple[Fate, str], li
 def notes(replay: Replay) -> list[str]:
     moved = sorted(replay.result.redirected.items())
     lines = [f"The stack has no {old}, so its {count(n, 'request')} went to {new}." for (old, new), n in moved]
+    if unpriced := _unpriced_types(*replay.results):
+        lines.append(f"There is no price for {', '.join(unpriced)}. {REFRESH_HINT}")
     return [*_unlike_waits(replay), *lines, *replay.notes]
 
 
@@ -238,7 +264,8 @@ def _result_json(replay: Replay, result: Result) -> dict[str, Any]:
 
     def pool(bill: PoolBill) -> dict[str, Any]:
         found = {"elasticNodeHours": round(bill.elastic_node_hours, 2), "elasticUsd": round(bill.elastic_usd, 2)}
-        return {"region": bill.region, "pool": bill.pool, "launches": bill.launches, **found, "priced": bill.priced}
+        priced = not bill.unpriced
+        return {"region": bill.region, "pool": bill.pool, "launches": bill.launches, **found, "priced": priced}
 
     totals = {
         "hours": replay.seconds / HOUR,
@@ -254,6 +281,7 @@ def _result_json(replay: Replay, result: Result) -> dict[str, Any]:
         "requests": len(result.outcomes),
         **waits(result.waits),
         **{name: round(value, 2) for name, value in totals.items()},
+        "unpriced": _unpriced_types(result),
         "users": {name: waits(each) for name, each in result.waits_by_user.items()},
         "sizes": [{"type": kind, "gpus": gpus, **waits(each)} for (kind, gpus), each in result.waits_by_size.items()],
         "pools": list(map(pool, result.pools)),

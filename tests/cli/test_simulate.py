@@ -203,5 +203,39 @@ def test_the_shipped_example_runs_anywhere_without_loading_pulumi(tmp_path):
         [*command, "simulate", "prod", "--json"], cwd=tmp_path, env={}, capture_output=True, check=True
     )
     found = json.loads(done.stdout)
-    assert (done.stderr, found["started"]) == (b"False\n", found["requests"])
+    warning, loaded = done.stderr.decode().splitlines()
+    assert (loaded, found["started"]) == ("False", found["requests"])
+    assert warning.startswith("warning: There is no price for p5e.48xlarge in us-east-2.")
     assert 0 < found["leastUsd"] < found["elasticUsd"]
+
+
+@pytest.mark.parametrize(
+    ("pool", "row", "shown"),
+    [
+        (
+            "fixed: {type: h100, size: 1, instanceType: p5.4xlarge}",
+            "Bill for all nodes",
+            r"\$\d+ +unknown +unknown",
+        ),
+        (
+            "one: {type: h100, size: {max: 2}, instanceType: [p5.4xlarge]}",
+            "Least possible elastic bill",
+            r"\$0 +unknown +unknown",
+        ),
+    ],
+)
+def test_a_type_with_no_price_is_never_free_or_a_saving(project, pool, row, shown):
+    (project / "team.trace.csv").write_text(TRACE.replace("h100,8", "h100,1"))
+    (project / "Pulumi.team.yaml").write_text(STACK % pool)
+    done = gpufleet("simulate", "team", "--against", "HEAD").stdout
+    assert re.search(rf"^{row} +{shown}$", done, re.MULTILINE)
+    assert "There is no price for p5.4xlarge in us-east-2. To fetch missing prices, run gpufleet prices" in done
+
+
+def test_the_least_bill_is_unknown_if_a_type_that_never_ran_has_no_price(project):
+    pools = "a: {type: l4, size: {max: 1}, instanceType: [g6.12xlarge, g6.24xlarge]}"
+    (project / "team.trace.csv").write_text(TRACE.replace("h100,8", "l4,4"))
+    (project / "Pulumi.team.yaml").write_text(STACK % pools)
+    found = figures()
+    assert (found["elasticUsd"] > 0, found["unpriced"]) == (True, ["g6.24xlarge in us-east-2"])
+    assert re.search(r"^Least possible elastic bill +unknown$", gpufleet("simulate", "team").stdout, re.MULTILINE)
