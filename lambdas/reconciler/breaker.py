@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import TypeVar
 
-from botocore.exceptions import BotoCoreError
+from botocore.exceptions import BotoCoreError, ClientError
 
 from ..clients.github import GitHubError
 from ..clients.kubernetes import KubernetesError
@@ -14,7 +15,7 @@ from ..times import MINUTE
 T = TypeVar("T")
 
 KUBELET = "kubelet"
-# No client gives up sooner. A quicker failure costs nothing to repeat.
+# A quicker failure costs little to repeat.
 _SLOW_SECONDS = 3.5
 _PAUSE = 30
 # For a target that times out again when its pause is over.
@@ -36,7 +37,7 @@ class CircuitBreaker:
         self.unavailable: set[str] = set()
         """What this pass needed and had to do without."""
         self.slowest: float = 0
-        """The seconds of the slowest call that was answered."""
+        """The seconds of the slowest call that did not time out."""
         self._paused_until, self._now = paused_until, now
         self._timed_out_at: dict[str, float] = {}
         self._slow_at: dict[str, float] = {}
@@ -47,8 +48,9 @@ class CircuitBreaker:
         self._check(service, name, began)
         try:
             result = make()
-        except (BotoCoreError, GitHubError, KubernetesError) as error:
-            if self._now() - began < _SLOW_SECONDS or (isinstance(error, KubernetesError) and error.status):
+        except (BotoCoreError, ClientError, GitHubError, KubernetesError) as error:
+            if self._now() - began < _SLOW_SECONDS or _is_refusal(error):
+                self.slowest = max(self.slowest, self._now() - began)
                 raise
             _log.warning("%s timed out: %s", name, error)
             self.unavailable.add(name)
@@ -81,6 +83,14 @@ class CircuitBreaker:
             if name != KUBELET:
                 kept[name] = at + (_REPEATED_PAUSE if is_target and name in self._paused_until else _PAUSE)
         return kept
+
+
+def _is_refusal(error: Exception) -> bool:
+    """A server error is not one. It is how a front end, or the API server, reports a time-out behind it."""
+    status = error.status if isinstance(error, KubernetesError) else 0
+    if isinstance(error, ClientError):
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", HTTPStatus.BAD_REQUEST)
+    return 0 < status < HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 def _since(times: dict[str, float], name: str, now: float) -> bool:
