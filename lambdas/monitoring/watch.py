@@ -24,7 +24,10 @@ def watch(context: Context) -> tuple[Findings, bool]:
     findings, new_fault = _read_alerts(context) if context.settings.monitoring.prometheus else ({}, False)
     reserved = {pool.reservation_id: pool for pool in context.settings.pools if pool.reservation_id and pool.max_size}
     notices = context.in_parallel([partial(_expiry_notice, context, pool) for pool in reserved.values()])
-    return findings | {Metric.ENDING_CAPACITY: list(filter(None, notices))}, new_fault
+    # While a reservation cannot be read, a lack of notices is left out, so that the alarm keeps its state.
+    if any(notices) or None not in notices:
+        findings[Metric.ENDING_CAPACITY] = list(filter(None, notices))
+    return findings, new_fault
 
 
 def _read_alerts(context: Context) -> tuple[Findings, bool]:
@@ -59,16 +62,18 @@ def _annotate_fault(context: Context, node: str, fault: str) -> bool:
 def _expiry_notice(context: Context, pool: PoolSettings) -> str | None:
     """Uses the end date from EC2 or, failing that, from the stack file.
 
+    Returns "" if all is well, and None if that is not known.
     An ended reservation's instances run on at the on-demand price, so it is reported while EC2 lists it.
     """
-    ends, state = epoch(pool.ends) if pool.ends else None, None
+    ends, state, read = epoch(pool.ends) if pool.ends else None, None, True
     try:
         known = context.pools.block(pool.reservation_id or "")
         ends, state = (known.ends if known else None) or ends, known.state if known else None
     except Exception:
         _log.warning("Could not read %s", pool.reservation_id, exc_info=True)
+        read = False
     if state in _LOST or (state == "expired" and pool.market is Market.RESERVATION):
         return f"{pool.reservation_id} of the pool {pool.name} is {state}, so the pool can launch no node"
     if ends and 0 < ends - context.now() <= context.settings.monitoring.capacity_notice_hours * HOUR:
         return f"{pool.reservation_id} of the pool {pool.name} ends at {format_utc(ends)}"
-    return None
+    return "" if read else None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from ...spec import names, podstate
 from ..clients.dynamo import Conflict
 from ..clients.kubernetes import KubernetesError, Object, Transport, list_all
-from ..clients.outages import Unavailable
+from ..clients.outages import Deferred, Unavailable
 from ..times import epoch, iso
 from .objects import (
     RETIRING_ANNOTATION,
@@ -124,10 +124,10 @@ class Cluster:
         return epoch(deadline) if deadline else self._now()
 
     def last_lines(self, pod: Pod) -> str | None:
-        """The tail is only shown to the user, so nothing waits for a kubelet that does not answer."""
+        """The tail is only shown to the user, so nothing waits for a kubelet that cannot be asked now."""
         try:
             return self.log(pod, 30, 4000)
-        except Unavailable:
+        except (Deferred, Unavailable):
             return None
 
     def log(self, pod: Pod | str, lines: int, max_bytes: int) -> str | None:

@@ -48,8 +48,17 @@ def reconcile(run: ReconcilePass) -> None:
                 run.attempt(f"reconcile the disk {key[1]} of {user_id}{ids}", step)
 
         run.attempt_each(lambda user_id: f"reconcile the disks of {user_id}", reconcile_user, by_user)
+        for key in (wanted.keys() & items.keys()) - store.cache.keys():
+            _unblock_holder(run, Disk.from_item(items[key]), wanted[key])
 
     run.attempt("read the disks", reconcile_all)
+
+
+def _unblock_holder(run: ReconcilePass, disk: Disk, rows: list[Reservation]) -> None:
+    """For a disk that the step had no time for. If blocked, its holder would lose the node that is kept for it."""
+    for row in rows:
+        if not disk.malformed and disk.holder == row.reservation_id and _usable_by(disk, row.status):
+            run.snapshot.blocked_on.pop(row.reservation_id, None)
 
 
 def _resting(wanted: dict[Key, list[Reservation]], now: float) -> set[Key]:

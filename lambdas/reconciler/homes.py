@@ -99,7 +99,7 @@ def collect_listing(run: ReconcilePass, row: Reservation, pod: Pod) -> bool:
     """Stores the listing that an ending pod logs once its jobs have saved. Returns False while one may still come."""
     try:
         logged = agent_log.last_of_each(run.context.cluster, pod, podstate.STOPPED_EVENT, podstate.LISTING_EVENT)
-    except Unavailable:
+    except (Deferred, Unavailable):
         return False
     if (report := logged.get(podstate.LISTING_EVENT)) is None:
         return podstate.STOPPED_EVENT in logged

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ..clients.outages import Deferred
 from ..clients.pools import MAX_MESSAGE, Group, Launch, LaunchFailure
 from ..pods.objects import Node
 from ..scheduling import launch_history
@@ -48,6 +49,8 @@ def _launch(run: ReconcilePass, launch: Launch) -> None:
     now = run.snapshot.now
     try:
         failure = run.context.pools.launch(launch, now)
+    except Deferred:
+        raise
     except Exception as error:
         launch_history.record_failure(run.snapshot, launch.pool, LaunchFailure(now, str(error)[:MAX_MESSAGE]))
         raise

@@ -2,11 +2,14 @@
 
 import json
 from functools import partial
+from unittest.mock import patch
 
 import pytest
-from botocore.exceptions import ReadTimeoutError
+from botocore.exceptions import ClientError, ReadTimeoutError
 
+from gpufleet.lambdas.clients.kubernetes import KubernetesError
 from gpufleet.lambdas.clients.outages import Deferred, Unavailable
+from gpufleet.lambdas.clients.pools import Pools
 from gpufleet.lambdas.handlers import reconciler, requests
 from gpufleet.lambdas.reconciler.breaker import CircuitBreaker
 from gpufleet.lambdas.reconciler.reconcile_pass import ReconcilePass
@@ -83,6 +86,43 @@ def test_a_quick_failure_pauses_nothing():
     assert (passes.call("ec2 create"), passes.breaker.pauses()) == ("answered", {})
 
 
+def http_error(status):
+    return ClientError({"ResponseMetadata": {"HTTPStatusCode": status}}, "Operation")
+
+
+@pytest.mark.parametrize(
+    ("error", "paused"),
+    [
+        (http_error(503), True),
+        (KubernetesError(500, "dial tcp: i/o timeout"), True),
+        (http_error(400), False),
+        (KubernetesError(404, "not found"), False),
+    ],
+)
+def test_a_slow_server_error_counts_as_a_time_out_and_a_slow_refusal_as_an_answer(error, paused):
+    passes = Passes()
+
+    def fail():
+        passes.time += 12
+        raise error
+
+    with pytest.raises(Unavailable if paused else type(error)):
+        passes.breaker.call("service", "a", fail)
+    assert (passes.call("service b"), passes.breaker.slowest) == (("paused", 0) if paused else ("answered", 12))
+
+
+def test_a_launch_that_there_was_no_time_for_is_not_a_failed_one(region):
+    world = region(pool("h100", (0, 2), zones=("use2-az1", "use2-az2")))
+    for message in world.group(2):
+        world.send(message)
+    with patch.object(Pools, "launch", side_effect=Deferred) as launch:
+        run = world.tick()[-1]
+    assert (launch.call_count, run.snapshot.persisted.failed_launches) == (1, {})
+
+    world.wait(minutes=1)
+    assert len(world.machines.instances) == 2
+
+
 def test_a_step_that_is_cut_short_reaches_every_item_before_it_repeats_one(region):
     world, done = region(), []
     snapshot = Snapshot(world.settings, world.time, {}, {}, {})
@@ -140,6 +180,18 @@ def test_while_ec2_is_silent_or_slow_other_work_starts_and_no_disk_is_lost(savin
     assert run_until(world, lambda: not world.storage.volumes, 20 * MINUTE).killed == 0
     assert sorted(each["data"] for each in world.storage.snapshots.values()) == sorted((f"user{n}",) for n in range(9))
     assert not world.storage.volumes
+
+
+def test_a_request_keeps_its_turn_when_others_disks_use_up_the_step(saving):
+    world = saving
+    key = homes.ask(world, "zed", gpu_type="l4", disk_name="work")
+    world.tick()
+    world.latency["ec2"] = 4.9
+
+    (run,) = world.tick()
+
+    assert ("zed", "work") not in run.disks
+    assert (key in run.snapshot.blocked_on, world.machines.desired["l4"]) == (False, 1)
 
 
 @pytest.mark.parametrize("service", ["github", "secretsmanager", "autoscaling", "sqs"])
@@ -210,6 +262,27 @@ def test_silent_nodes_stop_neither_scaling_nor_other_nodes_reports_and_theirs_ar
     assert [row.get("oom_count") for row in world.rows().values()] == [1] * 17 + [None]
 
 
+def test_a_silent_node_holds_up_no_ending_on_another(crowded):
+    world, rows = crowded
+    failed, saving = rows[8], crowds.waiting(world.time, 17, disk_name="work")
+    saving = crowds.start(world, saving, crowds.nodes(world)[2])
+    world.log_of = lambda _pod: "{}"
+    world.cancel(saving.reservation_id, saving.user_id)
+    world.settle()
+    # Its grace runs out, and then the pass's first log read times out.
+    world.act(rows[0].reservation_id, rows[0].user_id, type="extend", extend_hours=1)
+    world.tick()
+    assert saving.pod_name in world.owned()
+    world.time += 20 * MINUTE
+    world.machines.set_status(failed.pod_name, phase="Failed")
+    world.silent = {f"kubelet {rows[0].node_name}"}
+
+    (run,) = world.tick()
+
+    assert run.errors == [f"reach kubelet {rows[0].node_name}"]
+    assert (world.status(failed.reservation_id), saving.pod_name in world.owned()) == ("failed", False)
+
+
 def test_a_starved_node_delays_a_pass_by_one_log_read(crowded):
     world, rows = crowded
     for row in rows[:8]:
@@ -243,7 +316,7 @@ def test_a_disks_listing_is_read_once_and_waits_for_a_silent_kubelet(region):
     invariants.everything_owned_or_removed(world)
 
 
-def test_the_watch_waits_for_a_silent_ec2_only_once_and_counts_it(region):
+def test_the_watch_waits_for_a_silent_ec2_only_once_counts_it_and_clears_no_alarm(region):
     pools = [pool(f"p{n}", (0, 1), "h100", Market.RESERVATION, reservation_id=f"cr-{n}") for n in range(30)]
     world = region(*pools)
     world.silent, began = {"ec2"}, world.time
@@ -251,3 +324,4 @@ def test_the_watch_waits_for_a_silent_ec2_only_once_and_counts_it(region):
     counts = world.invoke(RECONCILER, reconciler.measure, {WATCH: True}, 50)
 
     assert (counts[Metric.ERRORS] > 0, world.time - began) == (True, about(15))
+    assert Metric.ENDING_CAPACITY not in counts
