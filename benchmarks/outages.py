@@ -110,6 +110,19 @@ def silent_services() -> Iterator[Figure]:
         yield f"Seconds to start, with no answer from {name}", seconds, MINUTE
 
 
+def no_wake_ups() -> Iterator[Figure]:
+    """The request arrives just behind a scheduled pass, and only the schedule starts another."""
+    world = region_at_work()
+    world.silent = {"lambda"}
+    world.tick()
+    world.wakes.clear()
+    request = world.request(gpu_type="t4", gpu_count=2, user="ann")
+    assert world.send(request)
+    timeline = run_until(world, lambda: world.status(request["reservation_id"]) == "active", 5 * MINUTE, POD_SECONDS)
+    assert not timeline.killed
+    yield "Seconds to start, with no answer from lambda", MINUTE + (timeline.seconds or 5 * MINUTE), 2.5 * MINUTE
+
+
 def slow_services() -> Iterator[Figure]:
     for name in ("ec2", "kubelet"):
         world = region_at_work()
@@ -118,4 +131,4 @@ def slow_services() -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    sys.exit(report(silent_services, slow_services) | report(real_time_outs, mocked=False))
+    sys.exit(report(silent_services, no_wake_ups, slow_services) | report(real_time_outs, mocked=False))
