@@ -426,3 +426,22 @@ def test_the_invariants_hold(aws, machine, usual):
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(seed(20270101)(machine), settings=limits)
+
+
+@pytest.mark.parametrize(
+    ("stock", "boots", "nodes", "silent"),
+    [
+        pytest.param((1, 1, 1), "work", 3, (), id="too few for a group"),
+        pytest.param((9, 9, 9), "never join", 1, (), id="nodes never join"),
+        pytest.param((9, 9, 9), "work", 2, ("autoscaling TerminateInstanceInAutoScalingGroup",), id="no termination"),
+    ],
+)
+def test_the_money_invariant_holds_where_each_of_its_clauses_applies(aws, stock, boots, nodes, silent):
+    """A short random search seldom gets to these. Each fails without its pause, or without the alarm."""
+    machine = Money()
+    machine.deploy(idle_minutes=25, minimum=0, spare=(), stock=stock, boots=boots, ask=(1, 8, 24), silent=silent)
+    machine.ask_for_nodes((nodes, 8, 0.5))
+    machine.time_passes(2, 40, None)
+    machine.teardown()
+
+    assert machine.world.machines.terminated

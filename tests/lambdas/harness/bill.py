@@ -25,6 +25,16 @@ class Bill:
 
     def before_pass(self):
         self._began, self._listed = self._world.time, set(self._world.machines.instances)
+        self._note_launches()  # The pass may terminate them.
+
+    def _note_launches(self):
+        elastic = {k: v for k, v in self._world.machines.instances.items() if v["pool"].min_size < v["pool"].max_size}
+        sizes = Counter(each["pool"] for each in elastic.values())
+        new = {key: each["pool"] for key, each in elastic.items() if key not in self._seen}
+        # A faulty node of the minimum is replaced as often as it takes, which adds nothing to the bill.
+        self.launches |= {key: (pool, self._began) for key, pool in new.items() if sizes[pool] > pool.min_size}
+        self._seen |= elastic.keys()
+        return elastic
 
     def after_pass(self, metrics, disturbed):
         """`metrics` is empty if the function failed or was killed, which has alarms of its own."""
@@ -38,12 +48,7 @@ class Bill:
         used |= {target_of(pod) for pod in world.machines.pods() if desired_of(pod)}
         self._starts = starts
 
-        elastic = {k: v for k, v in world.machines.instances.items() if v["pool"].min_size < v["pool"].max_size}
-        sizes = Counter(each["pool"] for each in elastic.values())
-        new = {key: each["pool"] for key, each in elastic.items() if key not in self._seen}
-        # A faulty node of the minimum is replaced as often as it takes, which adds nothing to the bill.
-        self.launches |= {key: (pool, began) for key, pool in new.items() if sizes[pool] > pool.min_size}
-        self._seen |= elastic.keys()
+        elastic = self._note_launches()
         for key, each in elastic.items():
             if each["node"]["metadata"]["name"] in used:
                 self._empty_since.pop(key, None)
