@@ -33,12 +33,15 @@ def findings(snapshot: Snapshot) -> Findings:
     faulty = [f"{node.name} ({node.pool}): {cause}" for node, cause in causes if cause]
     found = {
         Metric.EMPTY_WARM_POOLS: _empty_warm_pools(snapshot),
-        Metric.EMPTY_NODES: _empty_nodes(snapshot),
         Metric.FAULTY_NODES: faulty,
     }
+    # Each metric is billed, so those of elastic pools are published only where their alarms are.
+    if elastic := any(map(idle_nodes.is_elastic, snapshot.settings.pools)):
+        found[Metric.EMPTY_NODES] = _empty_nodes(snapshot)
     # While the groups cannot be read these are left out, so that their alarms keep their state.
     if snapshot.groups:
         found[Metric.SHORT_POOLS] = _short_pools(snapshot)
+    if snapshot.groups and elastic:
         found[Metric.FAILING_LAUNCHES] = _by_pool(snapshot, launch_history.sold_out)
         found[Metric.FAILING_STARTS] = _by_pool(snapshot, launch_history.never_joined)
     return found

@@ -153,3 +153,10 @@ def test_an_instance_that_is_kept_only_because_a_pods_node_is_unknown_is_reporte
     world.kubernetes("PATCH", f"{NODES}/h100-001", {}, {"metadata": {"labels": {names.NODE_TYPE_LABEL: None}}})
 
     assert empty_nodes_after(world, 1) == 1
+
+
+def test_a_region_with_no_elastic_pool_pays_for_none_of_their_metrics(region):
+    metrics = region(pool("h100", 1)).invoke(RECONCILER, reconciler.measure, {}, 50)
+
+    assert Metric.SHORT_POOLS in metrics
+    assert metrics.keys().isdisjoint((Metric.EMPTY_NODES, Metric.FAILING_LAUNCHES, Metric.FAILING_STARTS))
