@@ -82,6 +82,7 @@ def admit(snapshot: Snapshot, capacity: Capacity, estimate: bool = True) -> Plan
                 _hold_gathered(group, hosts, Gathering(*gathering), costs, snapshot.now)
             if not row.verify_run and snapshot.now - row.created_at >= STARVATION_THRESHOLD:
                 _hold(group, hosts, snapshot.now)
+                _hold_awaited(row, hosts, snapshot.persisted.awaited.get(row.reservation_id, []), snapshot.now)
     if estimate and plan.waits:
         _estimate(plan.waits, capacity, snapshot.now)
     return plan
@@ -193,6 +194,16 @@ def _hold(group: Group, hosts: list[NodeCapacity], now: float) -> None:
     if start < UNKNOWN:
         for host in chosen:
             host.held_for, host.held_from = group[0].reservation_id, min(start, host.held_from)
+
+
+def _hold_awaited(row: Reservation, hosts: list[NodeCapacity], awaited: list[str], now: float) -> None:
+    """Holds the running nodes of a group that will also need new ones, unless it has a full set held already."""
+    if not awaited or any(host.held_for == row.reservation_id for host in hosts):
+        return
+    chosen = [host for host in hosts if host.node.name in awaited and host.held_for is None]
+    if chosen and (start := max(now, *(host.releases[-1] for host in chosen))) < UNKNOWN:
+        for host in chosen:
+            host.held_for, host.held_from = row.reservation_id, start
 
 
 def _hold_gathered(group: Group, hosts: list[NodeCapacity], gathering: Gathering, costs: NodeCosts, now: float) -> None:

@@ -13,6 +13,7 @@ from . import launch_history, packing
 from .admission import STARVATION_THRESHOLD, Wait
 from .capacity import Capacity, NodeCapacity
 from .handover import Handover
+from .idle_nodes import is_elastic
 from .snapshot import Gathering, Snapshot, block_of
 from .supply import PendingNode, Supply, shape_of
 from .timeouts import GATHERING_TIMEOUT
@@ -36,6 +37,8 @@ class _Place:
     missing: int
     slots: list[PoolSettings]
     """The pool of each node that could be added, best first, up to the group's size."""
+    open_pools: list[PoolSettings]
+    """The pools that may launch here whenever they have room."""
     paused_until: float | None
     """When a pool that is left out of `slots` may be tried again."""
 
@@ -49,12 +52,15 @@ class Gatherer:
         self._supply, self._snapshot, self._capacity, self._handover = supply, supply.snapshot, capacity, handover
         self._before = self._snapshot.persisted.gathering
         if self._snapshot.groups:
-            self._snapshot.persisted.gathering = {}
+            self._snapshot.persisted.gathering, self._snapshot.persisted.awaited = {}, {}
+        self._awaited: set[str] = set()
         self._largest: dict[object, int] = {}
         self._hosts: dict[object, dict[tuple[str, str], list[NodeCapacity]]] = {}
         self.launches: list[Launch] = []
         self.released: set[str] = set()
         """The empty instances that were launched for a group that has given up."""
+        self.displaced: set[str] = set()
+        """The empty instances, in another zone or of another type, that take up the room which a group needs."""
         self.settling: set[str] = set()
         """The pools whose desired capacity may count instances that are not listed yet."""
 
@@ -104,19 +110,20 @@ class Gatherer:
         alike = (node for node in pending if node.pool in pools and node.instance_type == instance_type)
         here = [node for node in alike if node.zone in (zone, "") and node.instance_id not in self.released]
         here = here[: size - len(idle)]
-        slots, pauses = [], []
+        slots, open_pools, pauses = [], [], []
         for pool in pools:
             if pool.name in growable and launch_history.next_type(snapshot, pool, zone) == instance_type:
                 paused = launch_history.group_paused_until(snapshot, pool, zone, size)
                 if until := max(paused or 0, launch_history.starts_paused_until(snapshot, pool) or 0):
                     pauses.append(until)
                 else:
+                    open_pools.append(pool)
                     slots += [pool] * min(size, supply.room(pool))
         if len(pools) > 1 and slots:
             prices = packing.prices(supply, list(dict.fromkeys(slots)), zone)
             slots.sort(key=lambda pool: (supply.rank(pool, row, zone), prices[pool.name]))
-        missing = size - len(idle) - len(here)
-        return _Place(zone, instance_type, pools, hosts, idle, here, missing, slots[:size], min(pauses, default=None))
+        missing, paused_until = size - len(idle) - len(here), min(pauses, default=None)
+        return _Place(zone, instance_type, pools, hosts, idle, here, missing, slots[:size], open_pools, paused_until)
 
     def _suitable(self, row: Reservation) -> dict[tuple[str, str], list[NodeCapacity]]:
         if (shape := shape_of(row)) not in self._hosts:
@@ -167,6 +174,10 @@ class Gatherer:
             self._handover.take(host, row)
         for node in nodes:
             supply.assign(node, row)
+        for node in new:
+            # Others' nodes come by the desired capacity, which may work although launching in a zone does not.
+            if len(node.pool.zones) > 1 and launch_history.refused(self._snapshot, node.pool, place.zone):
+                supply.give_back(node.pool)
         launched_at = attempt.launched_at
         if now - launched_at < _LAUNCH_INTERVAL:
             self.settling.update(pool.name for pool in place.pools)
@@ -199,21 +210,75 @@ class Gatherer:
         if pauses := [place.paused_until for place in places if place.paused_until]:
             problem = f"Not all {size} {row.gpu_type} machines could be started in one zone"
             wait.reason = f"{problem}. Trying again at {format_utc(min(pauses))}"
-        if row.verify_run or now - row.created_at < STARVATION_THRESHOLD:
+        if row.verify_run:
+            return
+        starving = now - row.created_at >= STARVATION_THRESHOLD
+        self._await_nodes(wait.group, places, starving)
+        if not starving:
             return
         # Admission would hold a later request's new node for this group, and it would be billed empty.
         for place in places:
             awaited = min(size - 1, size - len(place.slots) - len(place.pending))
             if 0 < awaited <= len(place.hosts):
-                start = max(now, sorted(host.releases[-1] for host in place.hosts)[awaited - 1])
-                for pool in place.pools:
-                    self._supply.promised[pool.name] = min(start, self._supply.promised.get(pool.name, start))
+                self._promise(place, sorted(host.releases[-1] for host in place.hosts)[awaited - 1])
+
+    def _promise(self, place: _Place, start: float) -> None:
+        start, promised = max(self._snapshot.now, start), self._supply.promised
+        for pool in place.pools:
+            promised[pool.name] = min(start, promised.get(pool.name, start))
+
+    def _await_nodes(self, group: list[Reservation], places: list[_Place], starving: bool) -> None:
+        """Chooses the running nodes that stand between a group and its launches. Admission holds them if it starves."""
+        options = [(place, hosts) for place in places if (hosts := self._first_to_empty(group, place))]
+        if not options:
+            return
+        place, hosts = min(options, key=lambda option: option[1][-1].releases[-1])
+        self._snapshot.persisted.awaited[group[0].reservation_id] = [host.node.name for host in hosts]
+        self._awaited.update(host.node.name for host in hosts)
+        if starving:
+            self._promise(place, hosts[-1].releases[-1])
+        if all(self._is_idle(host, group[0]) for host in hosts):
+            self.displaced.update(host.node.instance_id for host in hosts if not _is_in(host, place))
+
+    def _first_to_empty(self, group: list[Reservation], place: _Place) -> list[NodeCapacity]:
+        """Returns the nodes that would make the place possible by emptying, soonest first, or none if too few would.
+
+        One in the place serves the group. One elsewhere, above its pool's minimum, can be replaced by one here.
+        """
+        row, snapshot = group[0], self._snapshot
+        groups = [snapshot.groups[pool.name] for pool in place.open_pools if pool.name in snapshot.groups]
+        groups = [each for each in groups if is_elastic(each.pool)]
+        # Nodes are not kept from others for launches that are likely to fail again.
+        if not groups or any(launch_history.fell_short(snapshot, each.pool, place.zone, len(group)) for each in groups):
+            return []
+        surplus = Counter({each.pool.name: len(each.instances) - each.min_size for each in groups})
+        needed = len(group) - len(place.slots) - len(place.pending)
+        hosts = (
+            host
+            for alike in self._suitable(row).values()
+            for host in alike
+            if host.held_for in (None, row.reservation_id) and host.node.name not in self._awaited
+            if host.node.instance_id not in self._supply.kept and host.node.instance_id not in self.released
+        )
+        found = []
+        for host in sorted(hosts, key=lambda host: (host.releases[-1], not _is_in(host, place))):
+            if _is_in(host, place):
+                if finishes_in_time(host.usable_until, max(snapshot.now, host.releases[-1]), row.seconds):
+                    found.append(host)
+            elif surplus[host.node.pool] > 0:
+                surplus[host.node.pool] -= 1
+                found.append(host)
+        return found[:needed] if 0 < needed <= len(found) else []
 
     def fits_in_one_zone(self, group: list[Reservation]) -> bool:
         """Whether one zone could ever have enough nodes of one instance type."""
         if (shape := shape_of(group[0])) not in self._largest:
             self._largest[shape] = _largest_group(self._snapshot, group[0])
         return self._largest[shape] >= len(group)
+
+
+def _is_in(host: NodeCapacity, place: _Place) -> bool:
+    return (host.node.zone, host.node.instance_type) == (place.zone, place.instance_type)
 
 
 def _largest_group(snapshot: Snapshot, row: Reservation) -> int:
@@ -226,8 +291,8 @@ def _largest_group(snapshot: Snapshot, row: Reservation) -> int:
         sizes.update((node.zone, node.instance_type) for node in nodes if node.instance_type not in types)
         for choice in pool.choices:
             for zone in choice.zones:
-                # Nodes in other zones go once they are idle, except for those that `min` keeps.
-                elsewhere = sum(node.zone != zone for node in nodes)
-                sizes[zone, choice.name] += pool.max_size - min(pool.min_size, elsewhere)
+                # Nodes in other zones go once they are idle, except for those that `min` needs.
+                here = sum(node.zone == zone for node in nodes)
+                sizes[zone, choice.name] += pool.max_size - max(0, min(pool.min_size, len(nodes)) - here)
         sizes.update((node.zone, name) for node in nodes if node.zone not in pool.zones for name in types)
     return max(sizes.values(), default=0)

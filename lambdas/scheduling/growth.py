@@ -29,6 +29,8 @@ class Growth:
     """The instances, idle or still starting, on which waiting work will start soon."""
     released: set[str] = field(default_factory=set)
     """The empty instances that were launched for a group that has given up."""
+    displaced: set[str] = field(default_factory=set)
+    """The empty instances that must go, spare or not, so that their pool can launch a group's nodes elsewhere."""
     progress: dict[str, str] = field(default_factory=dict)
     """The launch stage for each request that a new node will serve, by the id of its first row."""
     ready_at: dict[str, float] = field(default_factory=dict)
@@ -65,7 +67,7 @@ def grow(snapshot: Snapshot, capacity: Capacity, waits: list[Wait], timed_out: C
             size = max(size, group.desired)
         if group.min_size < group.max_size and size != group.desired:
             growth.sizes[name] = size
-    growth.released = gatherer.released - growth.kept
+    growth.released, growth.displaced = gatherer.released - growth.kept, gatherer.displaced - growth.kept
     return growth
 
 
@@ -111,6 +113,10 @@ def _report(growth: Growth, snapshot: Snapshot, node: PendingNode, row: Reservat
 
 def _top_up_spare(supply: Supply, group: Group) -> None:
     if not (wanted := spare.wanted(supply.snapshot, group.pool)):
+        return
+    # The room of a node that is leaving may be for a group, which cannot take it until the node has gone.
+    nodes = supply.snapshot.nodes_by_instance()
+    if any(nodes[each.id].retiring_since for each in group.instances if each.id in nodes):
         return
     found = spare.instances(supply.snapshot, group, {node.instance_id for node in supply.pending}, supply.kept)
     for _ in range(min(wanted - len(found), supply.headroom(group.pool))):

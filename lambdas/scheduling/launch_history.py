@@ -87,11 +87,15 @@ def _offering(pool: PoolSettings, instance_type: str, zone: str) -> str:
 
 
 def record_failure(snapshot: Snapshot, pool: PoolSettings, failure: LaunchFailure) -> None:
-    state, entry = snapshot.persisted, (failure.at, failure.message)
+    state, at = snapshot.persisted, failure.at
+    if pool.name in state.failed_launches:
+        # Auto Scaling promises no interval between its tries. A pool that still lacks its instance is still failing.
+        at = max(at, snapshot.now - _FAILURE_TTL / 2)
+    entry = (at, failure.message)
     for choice in pool.choices:
         for zone in failure.sold_out:
             key = _offering(pool, choice.name, zone)
-            if failure.at > state.shortages.get(key, (0,))[0]:
+            if at > state.shortages.get(key, (0,))[0]:
                 state.shortages[key] = entry
     if not failure.sold_out or _shortage(snapshot, pool, pool.zones):
         state.failed_launches[pool.name] = entry
@@ -124,6 +128,11 @@ def last_failure(snapshot: Snapshot, pool: PoolSettings, zone: str = "") -> tupl
     """Returns when and why the pool could not launch, in the zone or at all. Another pool may have found that out."""
     own, shared = snapshot.persisted.failed_launches.get(pool.name), _shortage(snapshot, pool, _zones(pool, zone))
     return max(((each[0], each[1]) for each in (own, shared) if each), default=None)
+
+
+def refused(snapshot: Snapshot, pool: PoolSettings, zone: str) -> bool:
+    """Whether the pool's last launch failed for another reason than a shortage in the zone."""
+    return pool.name in snapshot.persisted.failed_launches and not _shortage(snapshot, pool, (zone,))
 
 
 def failed_at(snapshot: Snapshot, pool: PoolSettings, zone: str = "") -> tuple[float, float, float]:
@@ -162,6 +171,12 @@ def group_paused_until(snapshot: Snapshot, pool: PoolSettings, zone: str, size: 
     """A group that is smaller than the one that failed may still try."""
     failed = snapshot.persisted.partial_groups.get(_offering(pool, pool.instance_type, zone))
     return failed[0] if failed and snapshot.now < failed[0] and size >= failed[2] else None
+
+
+def fell_short(snapshot: Snapshot, pool: PoolSettings, zone: str, size: int) -> bool:
+    """Whether the zone's launches are failing, or a failed group of at most this size is still counted."""
+    failed = snapshot.persisted.partial_groups.get(_offering(pool, pool.instance_type, zone))
+    return bool((failed and size >= failed[2]) or last_failure(snapshot, pool, zone))
 
 
 def never_joined(snapshot: Snapshot, pool: PoolSettings) -> str | None:

@@ -29,7 +29,7 @@ def plan_scaling(snapshot: Snapshot, capacity: Capacity, waits: list[Wait]) -> S
         resized = {name: replace(snapshot.groups[name], desired=size) for name, size in growth.sizes.items()}
         snapshot = replace(snapshot, groups=snapshot.groups | resized)
     removals = dict.fromkeys(idle_nodes.shrink(snapshot, capacity, waits, growth.kept), False)
-    if useless := (timed_out | growth.released) - busy:
+    if useless := (timed_out | growth.released | growth.displaced) - busy:
         removals |= dict.fromkeys(_above_minimum(snapshot, useless, removals, growth), False)
     removals |= pool_operations.instances_to_remove(snapshot, busy, removals)
     if snapshot.settings.monitoring.replace_faulty_nodes:
@@ -43,7 +43,7 @@ def _above_minimum(snapshot: Snapshot, useless: set[str], removing: Collection[s
     for group in snapshot.groups.values():
         staying = [each for each in group.instances if each.id not in removing]
         surplus = min(group.desired, len(group.instances)) - group.min_size - (len(group.instances) - len(staying))
-        spares = spare.instances(snapshot, group, growth.released, growth.kept)
+        spares = spare.instances(snapshot, group, growth.released, growth.kept | growth.displaced)
         going = [each.id for each in staying if each.in_service and each.id in useless and each.id not in spares]
         found += going[: max(0, surplus)]
     return found

@@ -73,6 +73,8 @@ class PersistedState:
     """By instance type, zone and market: the end of its pause, the attempts in a row, and the last group's size."""
     gathering: dict[str, tuple[str, str, float, float, float, bool]] = field(default_factory=dict)
     """By the id of a group's first row: the fields of its `Gathering`."""
+    awaited: dict[str, list[str]] = field(default_factory=dict)
+    """By the id of a group's first row: the nodes that must empty before the rest of its nodes can be launched."""
     block_ends: dict[str, float] = field(default_factory=dict)
     """By capacity block: its end according to EC2 or, failing that, the stack file."""
     spot_prices: dict[str, float] = field(default_factory=dict)

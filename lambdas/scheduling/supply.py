@@ -146,6 +146,10 @@ class Supply:
         self.pending.append(PendingNode(pool, dict(units_of(pool)), stage, snapshot.now, instance_type, zone))
         return self.pending[-1]
 
+    def give_back(self, pool: PoolSettings) -> None:
+        """Lets later requests have the room of a node whose launch is expected to fail."""
+        self._taken[pool.name] -= 1
+
     def assign(self, node: PendingNode, row: Reservation) -> None:
         node.free[row.gpu_type] -= row.units
         if node.instance_id:

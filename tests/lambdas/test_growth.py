@@ -14,6 +14,7 @@ from gpufleet.ops.simulate.inputs import Options, Request
 from gpufleet.spec import names
 from gpufleet.spec.catalogue import INSTANCES
 from gpufleet.spec.settings import Choice, Limits, Market
+from gpufleet.spec.spare import Window
 
 from .harness.machines import NODES, REGION, aws_error
 from .harness.world import pool, settings_for
@@ -318,3 +319,81 @@ def test_no_node_is_launched_for_gpus_that_an_ended_reservation_frees_sooner(reg
         world.machines.remove(pod)
     world.wait(seconds=90)
     assert world.machines.desired == {"h100": nodes}
+
+
+@pytest.mark.parametrize("zones", [(A,), ZONES])
+def test_a_group_that_needs_busy_nodes_and_new_ones_is_not_overtaken_for_ever(zones):
+    # Two nodes, each of which would always have a request from the stream.
+    stream = [ask(4, 2, minute=minute) for minute in (0, 0, 0, *range(50, 400, 40))]
+    result = simulated([pool("h100", (0, 4), zones=zones)], [*stream[:3], ask(32, 1, minute=10), *stream[3:]])
+
+    assert minutes_waited(result)[3] < 130
+    assert launched(result)["h100"] <= 6
+
+
+def test_spare_nodes_in_other_zones_make_room_for_a_group(region):
+    world = region(pool("h100", (0, 3), zones=ZONES, spare=(Window(2),)))
+    world.settle()
+    world.boot()
+    ids = ask_for_group(world, 3)
+    world.wait(minutes=1)
+    world.boot()
+
+    assert (world.status(*ids), len(world.machines.terminated)) == ("active active active", 1)
+
+
+def test_a_spare_node_is_not_replaced_until_it_has_left_its_group(region, monkeypatch):
+    world = region(pool("h100", (0, 3), zones=ZONES, spare=(Window(2),)))
+    world.settle()
+    world.boot()
+    monkeypatch.setattr(world.machines, "terminate", Mock())
+    ask_for_group(world, 3)
+    world.wait(seconds=5)
+
+    assert world.machines.desired == {"h100": 1}
+
+
+def test_a_group_whose_launches_are_refused_leaves_the_pool_to_others(region, monkeypatch):
+    world = region(pool("h100", (0, 2), zones=ZONES))
+    monkeypatch.setattr(world.machines, "_launch_instances", Mock(side_effect=aws_error("AccessDenied")))
+    small = world.request("bob")
+    for message in (*world.group(2), small):
+        world.time += 1
+        world.send(message)
+    for _ in range(4):
+        world.time += MINUTE
+        world.tick()
+        world.machines.launch()
+    world.machines.join()
+    world.tick()
+
+    assert world.status(small["reservation_id"]) == "preparing"
+
+
+def test_a_launch_counts_as_failing_however_rarely_auto_scaling_retries_it(region):
+    world = region(pool("h100", (0, 1)))
+    world.machines.stock[P5, A] = 0
+    key = world.reserve()
+    world.boot()
+    for _ in range(3):
+        world.wait(minutes=8)
+
+    assert "do not have sufficient" in trouble(world)[0]
+    world.cancel(key)
+    world.wait(minutes=1)
+    world.wait(minutes=10)
+    key = world.reserve()
+    assert (trouble(world), "AWS says" in line(world, key)) == ([None], False)
+
+
+def test_a_group_is_not_refused_for_a_node_in_another_zone_that_is_above_the_minimum():
+    result = simulated([pool("h100", (1, 3), zones=ZONES)], [ask(8, 1), ask(8, 1), ask(24, minute=10)])
+
+    assert 50 < (minutes_waited(result)[2] or 0) < 70
+
+
+def test_busy_nodes_are_not_held_again_for_a_group_that_aws_could_not_complete():
+    stream = [ask(1, 2, minute=minute) for minute in range(15, 400, 40)]
+    result = simulated([pool("h100", (0, 4))], [ask(32, max_wait_hours=7), *stream], sold_out={A: 3})
+
+    assert minutes_waited(result)[2:] == [0] * 9
