@@ -172,7 +172,7 @@ def large_pass() -> Iterator[Figure]:
     label = "500 nodes, 4,000 running and 2,000 waiting"
     yield f"{label}: CPU seconds of the busiest pass while {len(warned):,} are warned", max(seconds), 5
     yield f"{label}: CPU seconds of a later one", cpu[500], 5
-    yield f"{label}: that, over the same for 100 nodes ({cpu[100]:.2f})", cpu[500] / cpu[100], 10
+    yield f"{label}: that, over the same for 100 nodes ({cpu[100]:.2f})", cpu[500] / cpu[100], 7.5
     for when, passes in (("at once", steady[:1]), ("in each of the next 3 minutes", steady[1:])):
         calls = max((each for _, each in passes), key=Counter.total)
         yield f"{label}: calls with nothing changed, {when} {dict(calls.most_common(6))}", calls.total(), 99

@@ -1,5 +1,6 @@
 """The reconciler: started every minute, by the other functions, and by AWS's notices about spot instances."""
 
+import gc
 import math
 from typing import Any
 
@@ -16,6 +17,10 @@ from ..reconciler.hardware import AT_RISK
 from ..reconciler.loop import reconcile
 from ..reconciler.reconcile_pass import ReconcilePass
 from .telemetry import logger, metrics
+
+# A pass keeps what it reads until it ends. By default the collector walks all that again and again, which takes a
+# sixth of a large pass's CPU time.
+gc.set_threshold(30_000)
 
 
 @logger.inject_lambda_context

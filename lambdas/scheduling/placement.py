@@ -49,7 +49,8 @@ class NodeCosts:
         last_gpu = short and sum([host.free for host in hosts if not self.is_elastic(host)]) == 1
 
         def key(host: NodeCapacity) -> tuple[float, ...]:
-            elastic, added, waits = self.is_elastic(host), self.added_cost(host, end), host.must_wait(units)
+            elastic, waits = host.node.name in self._elastic, host.must_wait(units)
+            added = self.added_cost(host, end) if elastic else 0
             free_ride = last_gpu and elastic and not (added or waits or host.spot)
             # Among equals, the fullest and then the oldest: the others stay whole, or empty and go.
             evictions = host.evictions(units) if host.warm else 0
