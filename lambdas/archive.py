@@ -27,6 +27,8 @@ _POWERTOOLS = (
     "utilities/jmespath_utils/",
     "warnings/",
 )
+# Adapters for other services within those parts, which nothing imports.
+_UNUSED = ("*/datadog/*", "*/data_classes/cognito_*", "*/data_classes/*_authorizer_event.py")
 _LIBRARIES = {
     "aws-lambda-powertools": tuple(f"aws_lambda_powertools/{part}" for part in _POWERTOOLS),
     "typing-extensions": ("typing_extensions.py",),
@@ -63,6 +65,7 @@ def _code() -> dict[str, bytes]:
     for name, parts in _LIBRARIES.items():
         for file in distribution(name).files or ():
             path = file.as_posix()
-            if (path.startswith(parts) and file.suffix == ".py") or file.name == "LICENSE":
+            needed = path.startswith(parts) and file.suffix == ".py" and not any(map(file.match, _UNUSED))
+            if needed or file.name == "LICENSE":
                 files[path] = file.read_binary()
     return files

@@ -33,6 +33,11 @@ def without_nodes(config):
     return os.geteuid() != 0 and not (config.getoption("--require-nodes") or os.environ.get("CI"))
 
 
+def pytest_xdist_auto_num_workers(config):
+    """For two cores. A deployment often waits, but unit tests do not, and each worker repeats the imports and plans."""
+    return 2 if config.getoption("markexpr") == "not tools" else 3
+
+
 def pytest_configure():
     """No test may find a real account, whatever the machine has."""
     for name in [name for name in os.environ if name.startswith(("AWS_", "PULUMI_", "KUBECONFIG"))]:

@@ -14,11 +14,15 @@ from gpufleet.ops.client_setup.locate import locate
 from gpufleet.spec.gateway import routed_name
 
 
-@pytest.fixture
-def set_up(tmp_path):
-    script = tmp_path / "setup.sh"
-    assert CliRunner().invoke(app, ["client-config", "EU-West-1", "-o", str(script)]).exit_code == 0
+@pytest.fixture(scope="module")
+def script(tmp_path_factory):
+    path = tmp_path_factory.mktemp("script") / "setup.sh"
+    assert CliRunner().invoke(app, ["client-config", "EU-West-1", "-o", str(path)]).exit_code == 0
+    return path
 
+
+@pytest.fixture
+def set_up(script, tmp_path):
     def run(name, **variables):
         environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], **variables}
         return subprocess.run(["sh", script, name], env=environment, capture_output=True, text=True, check=False)

@@ -25,6 +25,7 @@ def gpufleet(*arguments, cwd, **variables):
     )
 
 
+@pytest.mark.tools
 def test_json_is_the_same_from_run_to_run_and_keeps_dated_warnings_apart(tmp_path):
     (tmp_path / "Pulumi.old.yaml").write_text(LAPSED)
     first = gpufleet("plan", "old", "--json", cwd=tmp_path, PYTHONHASHSEED="1")
@@ -56,6 +57,7 @@ def test_json_is_the_same_from_run_to_run_and_keeps_dated_warnings_apart(tmp_pat
             assert re.fullmatch("[0-9a-f]{64}", resource["inputs"]["code"])
 
 
+@pytest.mark.tools
 def test_people_get_a_short_tree_the_quotas_and_the_cost(root):
     result = gpufleet("plan", "dev", cwd=root / "docs")
     assert (result.returncode, result.stderr) == (0, "")
@@ -84,6 +86,7 @@ def test_bad_config_exits_2(tmp_path, stack, words):
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.tools
 def test_a_plan_warns_that_it_leaves_out_an_environment(tmp_path):
     (tmp_path / "Pulumi.a.yaml").write_text(LAPSED + "environment: [team/gpus]\n")
     result = gpufleet("plan", "a", "--markdown", cwd=tmp_path)

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import boto3
 import pytest
 import urllib3
 
@@ -68,6 +69,6 @@ def test_the_connection_honours_the_proxy_settings(monkeypatch, no_proxy, proxie
     monkeypatch.setenv("https_proxy", "ann:a%40b@127.0.0.1:3128")
     monkeypatch.setenv("no_proxy", no_proxy)
     monkeypatch.setattr(cluster, "Https", lambda _, __, ___, manager=urllib3.PoolManager: manager())
-    made = cluster.connect(SimpleNamespace(get_credentials=dict), "c", "https://api.eks.invalid", "")
+    made = cluster.connect(boto3.Session(), "c", "https://api.eks.invalid", "")
     login = urllib3.make_headers(proxy_basic_auth="ann:a@b")
     assert getattr(made, "proxy_headers", None) == (login if proxied else None)

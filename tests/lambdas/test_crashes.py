@@ -70,6 +70,7 @@ CASES = [
 ]
 
 
+@pytest.mark.tools
 @pytest.mark.parametrize(("work", "failure"), CASES)
 def test_a_later_pass_finishes_or_undoes_interrupted_work(region, work, failure):
     world, function, act, _ = work(region)
@@ -96,6 +97,7 @@ def test_a_later_pass_finishes_or_undoes_interrupted_work(region, work, failure)
         invariants.everything_owned_or_removed(world)
 
 
+@pytest.mark.tools
 def test_no_failure_at_any_change_to_ebs_loses_a_disks_data_or_leaves_a_volume(region):
     """Repeats a disk's cycle (restore, write, list, save, prune), breaking one call in each cycle."""
     world = homes.with_agents(region(pool("h100", 1), disks=DiskSettings(kept_snapshots=1)))

@@ -415,6 +415,7 @@ class Money(Region):
         self.no_busy_node_is_given_up()
 
 
+@pytest.mark.tools
 @pytest.mark.parametrize(("machine", "usual"), [(Region, 10), (Disks, 3), (Money, 2)])
 def test_the_invariants_hold(aws, machine, usual):
     examples = int(os.environ.get("GPUFLEET_EXAMPLES", usual))
