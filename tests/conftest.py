@@ -10,6 +10,7 @@ from pathlib import Path
 import botocore.session
 import pytest
 import yaml
+from pulumi import _types as pulumi_types
 
 ROOT = Path(__file__).parent.parent
 # They go first, so that the workers end together.
@@ -53,11 +54,13 @@ def pytest_configure():
     # As Pulumi's own runner does. Otherwise a failed Output is logged again at exit, once for each that depends on it.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     # The SDKs and moto fill the heap with objects that never die, and by default half of a plan's time goes on them.
-    gc.set_threshold(200_000)
+    gc.set_threshold(2_000_000)
     # Otherwise each of the hundreds of Python processes that the tests start compiles this package again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Otherwise every session parses each service's model again.
     botocore.session.create_loader = cache(botocore.session.create_loader)
+    # Otherwise Pulumi's SDK takes the same annotations apart for every resource.
+    pulumi_types.unwrap_type = cache(pulumi_types.unwrap_type)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -83,6 +86,11 @@ def pytest_collection_modifyitems(config, items):
         return rank, item.path.parent.name != "e2e", item.path != ROOT / "tests/e2e/test_upgrade.py"
 
     items.sort(key=place)
+
+
+def pytest_collection_finish():
+    """What the test modules have imported never dies, so the garbage collector need not scan it."""
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter, config):

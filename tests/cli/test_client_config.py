@@ -13,6 +13,8 @@ from gpufleet.cli.main import app
 from gpufleet.ops.client_setup.locate import locate
 from gpufleet.spec.gateway import routed_name
 
+pytestmark = pytest.mark.tools
+
 
 @pytest.fixture(scope="module")
 def script(tmp_path_factory):

@@ -6,8 +6,11 @@ import subprocess
 import sys
 
 import pulumi
+import pytest
 
 from gpufleet.stacks import program
+
+pytestmark = pytest.mark.tools
 
 INTERRUPTED = """
 import signal

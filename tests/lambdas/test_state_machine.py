@@ -429,6 +429,7 @@ def test_the_invariants_hold(aws, machine, usual):
     run_state_machine_as_test(seed(20270101)(machine), settings=limits)
 
 
+@pytest.mark.tools
 @pytest.mark.parametrize(
     ("stock", "boots", "nodes", "silent"),
     [
