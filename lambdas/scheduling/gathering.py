@@ -76,7 +76,9 @@ class Gatherer:
             in_time = place and (not place.missing or now - before.complete_at <= _SHORT_TIMEOUT)
             if place and in_time and now - before.since <= GATHERING_TIMEOUT:
                 return self._take(group, place, before)
-            if self._give_up(group, local, before, timed_out=place is not None):
+            # A refused launch lets others take its room, which is as much a failure as running out of time.
+            refused = any(self._refused(pool, before.zone) for each in local for pool in each.pools)
+            if self._give_up(group, local, before, failed=place is not None or refused):
                 places = self._places(group)
         if place := self._best(group, places):
             launched_at = before.launched_at if before and before.zone == place.zone else 0
@@ -176,7 +178,7 @@ class Gatherer:
             supply.assign(node, row)
         for node in new:
             # Others' nodes come by the desired capacity, which may work although launching in a zone does not.
-            if len(node.pool.zones) > 1 and launch_history.refused(self._snapshot, node.pool, place.zone):
+            if self._refused(node.pool, place.zone):
                 supply.give_back(node.pool)
         launched_at = attempt.launched_at
         if now - launched_at < _LAUNCH_INTERVAL:
@@ -193,17 +195,20 @@ class Gatherer:
         )
         return nodes
 
-    def _give_up(self, group: list[Reservation], places: list[_Place], attempt: Gathering, timed_out: bool) -> bool:
+    def _refused(self, pool: PoolSettings, zone: str) -> bool:
+        return len(pool.zones) > 1 and launch_history.refused(self._snapshot, pool, zone)
+
+    def _give_up(self, group: list[Reservation], places: list[_Place], attempt: Gathering, failed: bool) -> bool:
         """Returns whether the attempt cost anything. If so, its zone is paused."""
         idle_since = self._snapshot.persisted.idle_since
         launched = {
             each for place in places for each in self._billed(place) if idle_since.get(each, 0) >= attempt.since
         }
-        if launched or timed_out:
+        if launched or failed:
             self.released |= launched
             for pool in {pool.name: pool for place in places for pool in place.pools}.values():
                 launch_history.record_partial_group(self._snapshot, pool, attempt.zone, len(group))
-        return bool(launched) or timed_out
+        return bool(launched) or failed
 
     def _wait(self, wait: Wait, places: list[_Place]) -> None:
         row, size, now = wait.group[0], len(wait.group), self._snapshot.now

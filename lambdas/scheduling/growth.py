@@ -61,7 +61,7 @@ def grow(snapshot: Snapshot, capacity: Capacity, waits: list[Wait], timed_out: C
     _launch_for_singles(growth, supply, singles)
     growth.kept, growth.launches = supply.kept, gatherer.launches
     for name, group in snapshot.groups.items():
-        _top_up_spare(supply, group)
+        _top_up_spare(supply, group, gatherer.displaced)
         size = _size(group, supply.requested[name], snapshot)
         if name in gatherer.settling:
             size = max(size, group.desired)
@@ -111,12 +111,12 @@ def _report(growth: Growth, snapshot: Snapshot, node: PendingNode, row: Reservat
         growth.ready_at[row.reservation_id] = node.since + TYPICAL_NODE_START
 
 
-def _top_up_spare(supply: Supply, group: Group) -> None:
+def _top_up_spare(supply: Supply, group: Group, displaced: Collection[str]) -> None:
     if not (wanted := spare.wanted(supply.snapshot, group.pool)):
         return
     # The room of a node that is leaving may be for a group, which cannot take it until the node has gone.
     nodes = supply.snapshot.nodes_by_instance()
-    if any(nodes[each.id].retiring_since for each in group.instances if each.id in nodes):
+    if any(each.id in displaced or nodes[each.id].retiring_since for each in group.instances if each.id in nodes):
         return
     found = spare.instances(supply.snapshot, group, {node.instance_id for node in supply.pending}, supply.kept)
     for _ in range(min(wanted - len(found), supply.headroom(group.pool))):

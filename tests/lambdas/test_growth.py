@@ -353,6 +353,26 @@ def test_a_spare_node_is_not_replaced_until_it_has_left_its_group(region, monkey
     assert world.machines.desired == {"h100": 1}
 
 
+@pytest.mark.parametrize("refused", [False, True])
+def test_spare_nodes_are_not_displaced_again_and_again_for_a_group_that_cannot_launch(region, monkeypatch, refused):
+    world = region(pool("h100", (0, 3), zones=ZONES, spare=(Window(2),)))
+    world.settle()
+    world.boot()
+    if refused:
+        monkeypatch.setattr(world.machines, "_launch_instances", Mock(side_effect=aws_error("AccessDenied")))
+    else:
+        world.machines.stock = {(P5, zone): 1 for zone in ZONES}
+    ask_for_group(world, 3)
+    for _ in range(60):
+        world.time += MINUTE
+        world.tick()
+        world.machines.launch()
+        world.machines.join()
+
+    assert len(world.machines.terminated) <= 4
+    assert len(world.machines.instances) == 2
+
+
 def test_a_group_whose_launches_are_refused_leaves_the_pool_to_others(region, monkeypatch):
     world = region(pool("h100", (0, 2), zones=ZONES))
     monkeypatch.setattr(world.machines, "_launch_instances", Mock(side_effect=aws_error("AccessDenied")))
